@@ -1,0 +1,1 @@
+"""The result, its diagnostics and its plots."""

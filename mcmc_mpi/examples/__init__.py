@@ -1,0 +1,1 @@
+"""Example models, written as a user writes one."""

@@ -1,0 +1,1 @@
+"""Compiled building blocks: the vector type, random streams, elementary functions."""

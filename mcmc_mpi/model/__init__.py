@@ -1,0 +1,1 @@
+"""Models, priors and the ways to evaluate them."""

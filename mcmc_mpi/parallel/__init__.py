@@ -1,0 +1,1 @@
+"""Ranks, dealing and shared windows. The only importer of mpi4py."""

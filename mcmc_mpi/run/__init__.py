@@ -1,0 +1,1 @@
+"""Settings, stop rules and the one loop: deal, advance, gather, adapt, save."""

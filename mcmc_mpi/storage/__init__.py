@@ -1,0 +1,1 @@
+"""The HDF5 file. The only importer of h5py."""

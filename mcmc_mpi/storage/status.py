@@ -1,0 +1,70 @@
+"""What a file says about its run, besides the draws. Stored as JSON with each checkpoint."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+
+@dataclass
+class Tally:
+    """Calls of the model, and how many of them gave NaN or failed."""
+
+    calls: int = 0
+    nans: int = 0
+    failures: int = 0
+
+
+@dataclass
+class Incident:
+    """One call that gave NaN or failed."""
+
+    kind: str  # "nan" or "failure"
+    chain: int
+    parameters: list[float]
+    message: str = ""
+    warmup: bool = True
+
+
+@dataclass
+class Report:
+    """What the sampler's own checks found."""
+
+    warnings: list[str] = field(default_factory=list)  # Any of these means not converged.
+    notes: list[str] = field(default_factory=list)  # Shown, but no bar to convergence.
+    statistics: dict[str, float | list[float]] = field(default_factory=dict)
+    log_evidence: float | None = None
+    log_evidence_error: float | None = None
+
+
+@dataclass
+class Status:
+    """How far the run has come."""
+
+    complete: bool = False  # The stop rule was met, or its cap reached.
+    capped: bool = False  # It ran for convergence and reached the cap without it.
+    draws: int = 0  # Draws that every chain has stored.
+    warmup_steps: int | None = None  # None until warm-up ends.
+    ess_wanted: int | None = None  # None where only a number of draws was asked for.
+    seconds: float = 0.0
+    in_warmup: Tally = field(default_factory=Tally)
+    after_warmup: Tally = field(default_factory=Tally)
+    incidents: list[Incident] = field(default_factory=list)  # A sample of each kind.
+    report: Report = field(default_factory=Report)
+    position: dict[str, Any] = field(default_factory=dict)  # The loop's own place, for a resume.
+
+    @property
+    def evaluations(self) -> int:
+        return self.in_warmup.calls + self.after_warmup.calls
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), default=lambda number: number.tolist())
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        fields = json.loads(text)
+        fields["in_warmup"] = Tally(**fields["in_warmup"])
+        fields["after_warmup"] = Tally(**fields["after_warmup"])
+        fields["incidents"] = [Incident(**incident) for incident in fields["incidents"]]
+        fields["report"] = Report(**fields["report"])
+        return cls(**fields)
