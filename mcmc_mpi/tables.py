@@ -1,0 +1,207 @@
+"""Read CSV files as people and spreadsheets save them, and make users' text safe to show."""
+
+import csv
+import io
+import itertools
+import math
+import os
+import re
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.errors import InputError
+
+_SAMPLED_ROWS = 500  # The separator and the header are found from this many.
+_MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be about 1 or about 1000.
+_NUMBER = {
+    mark: re.compile(rf"[+-]?(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d*)(?:[{mark}]\d*)?"
+                     r"(?:[eE][+-]?\d+)?")
+    for mark, group in (".,", ",.")
+}  # fmt: skip
+
+
+@dataclass
+class Table:
+    """A file's cells, without outer spaces. Every row is as wide as the header."""
+
+    path: str
+    header: list[str]  # All empty where the file has no header.
+    rows: list[list[str]]
+    lines: list[int]  # Each row's line in the file, counted from 1.
+
+    def find(self, name: str) -> int | None:
+        """The column of this name, else the only one that matches in any letter case."""
+        if self.header.count(name) > 1:
+            raise InputError(f"{self.path}: more than one column is named {name!r}.")
+        if name in self.header:
+            return self.header.index(name)
+        matches = [i for i, cell in enumerate(self.header) if _folded(cell) == _folded(name)]
+        return matches[0] if len(matches) == 1 else None
+
+    def numbers(self, column_index: int) -> Floats:
+        """A column as numbers. Empty cells, nan and NA give NaN."""
+        cells = [row[column_index].replace("−", "-") for row in self.rows]
+        mark = None
+        if re.search("[.,]", "".join(cells)):
+            everything = itertools.chain.from_iterable(self.rows[:_SAMPLED_ROWS])
+            mark = _decimal_mark(cells) or _decimal_mark(everything)
+        values = []
+        for cell, line in zip(cells, self.lines, strict=True):
+            try:
+                values.append(_number(cell, mark))
+            except ValueError:
+                column = repr(self.header[column_index] or column_index + 1)
+                problem = "is not a number"
+                if mark is None and _EITHER_WAY.fullmatch(cell):
+                    problem = "may have a decimal comma or a thousands separator: write it without"
+                elif _decimal_mark([cell]):
+                    problem = f"does not use the decimal mark {mark!r}, as other values do"
+                raise InputError(
+                    f"{self.path}, line {line}, column {column}: {cell[:40]!r} {problem}."
+                ) from None
+        return np.array(values, dtype=np.float64)
+
+
+def read_table(
+    path: str | os.PathLike[str], expected: Iterable[str] = (), *, keep_empty: bool = False
+) -> Table:
+    """Read a UTF-8 file separated by commas, semicolons or tabs.
+
+    `expected` column names help to find the header under title rows. Empty rows are dropped,
+    except that `keep_empty` keeps those between data rows.
+    """
+    shown = printable(os.fspath(path))
+    try:
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            text = file.read()
+    except OSError as error:
+        raise InputError(f"Cannot read {shown}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{shown} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+    declared = _SEPARATOR_LINE.match(text)
+    stream = io.StringIO("\n" + text[declared.end() :] if declared else text, newline="")
+    names = {_folded(name) for name in expected}
+    try:
+        separator, header, skipped = _layout(stream, declared[1] if declared else "\t;,", names)
+    except csv.Error as error:
+        raise InputError(f"{shown} is not a CSV file, or has an unclosed quote: {error}.") from None
+    if not header:
+        raise InputError(f"{shown} is empty.")
+    table = Table(shown, header, [], [])
+    _fill(table, stream, separator, skipped, keep_empty)
+    return table
+
+
+def spreadsheet_text(text: str) -> str:
+    """A text cell that no spreadsheet will run as a formula."""
+    risky = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if risky and not _NUMBER["."].fullmatch(text) else text
+
+
+def printable(text: str) -> str:
+    """The text with its control characters escaped, so that a terminal only shows them."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark of the first cell that can be read in one way only."""
+    for cell in cells:
+        marks = [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
+        if len(marks) == 1 and any(map(str.isdigit, cell)):
+            return marks[0]
+    return None
+
+
+def _number(cell: str, mark: str | None) -> float:
+    if "," in cell or (mark == "," and "." in cell):
+        if mark is None or not _NUMBER[mark].fullmatch(cell):
+            raise ValueError(cell)
+        cell = cell.replace("." if mark == "," else ",", "").replace(",", ".")
+    return math.nan if cell.lower() in _MISSING else float(cell)
+
+
+def _layout(stream: io.StringIO, separators: str, names: set[str]) -> tuple[str, list[str], int]:
+    """The separator, the header, and the number of lines above the data."""
+    samples = {separator: _sample(stream, separator) for separator in separators}
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = [row for _, row in samples[separator]]
+        stretches = itertools.groupby(rows, lambda row: len(row) > 1)
+        longest = max((len(list(stretch)) for split, stretch in stretches if split), default=0)
+        return max((_hits(row, names) for row in rows), default=0), longest
+
+    separator = max(separators, key=merit)  # Commas lose ties: they may be decimal marks.
+    if not samples[separator]:
+        return separator, [], 0
+    ends, rows = zip(*samples[separator], strict=True)
+    place = max(range(len(rows)), key=lambda i: _hits(rows[i], names))
+    if not _hits(rows[place], names):
+        usual = max(statistics.multimode(map(_extent, rows)))
+        place = next(i for i, row in enumerate(rows) if _extent(row) >= usual)
+        if not any(map(_is_label, rows[place])):
+            if not (separator == "," and usual == 2 and place and len(rows[place - 1]) == 1):
+                return separator, [""] * max(map(_extent, rows)), ends[place] - 1
+            place -= 1  # One named column, with decimal commas.
+    header = rows[place][: _extent(rows[place])]
+    header[0] = header[0].removeprefix("# ")  # As numpy.savetxt writes it.
+    return ";" if separator == "," and len(rows[place]) == 1 else separator, header, ends[place]
+
+
+def _sample(stream: io.StringIO, separator: str) -> list[tuple[int, list[str]]]:
+    """The first rows that hold anything, each with its last line."""
+    stream.seek(0)
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
+    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    return list(itertools.islice((pair for pair in rows if any(pair[1])), _SAMPLED_ROWS))
+
+
+def _hits(row: list[str], names: set[str]) -> int:
+    return len(names.intersection(_folded(cell.removeprefix("# ")) for cell in row))
+
+
+def _extent(row: list[str]) -> int:
+    return max(i for i, cell in enumerate(row, 1) if cell)
+
+
+def _is_label(cell: str) -> bool:
+    return cell.lower() not in _MISSING and re.match(r"\W*[^\W\d]", cell) is not None
+
+
+def _fill(
+    table: Table, stream: io.StringIO, separator: str, skipped: int, keep_empty: bool
+) -> None:
+    stream.seek(0)
+    below = itertools.islice(stream, skipped, None)
+    reader = csv.reader(below, delimiter=separator, skipinitialspace=True, strict=True)
+    width, rows, lines = len(table.header), table.rows, table.lines
+    line = skipped + 1
+    try:
+        for cells in reader:
+            row = list(map(str.strip, cells))
+            if len(row) != width:
+                if any(row[width:]):
+                    raise InputError(
+                        f"{table.path}, line {line}: {_extent(row)} cells, but the header names "
+                        f"{width} columns. Name every column, and quote cells that hold "
+                        f"{separator!r}."
+                    )
+                row = row[:width] + [""] * (width - len(row))
+            if any(row) or (keep_empty and rows):
+                rows.append(row)
+                lines.append(line)
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{table.path}, line {line}: misplaced quote ({error}).") from None
+    while rows and not any(rows[-1]):
+        del rows[-1], lines[-1]
