@@ -19,7 +19,7 @@ class InputError(ValueError):
     status = 2
 
 
-class Interrupted(KeyboardInterrupt):
+class Interrupted(Exception):
     """The run stopped early and was saved. On rank 0, `result` holds what it has so far."""
 
     status = 75

@@ -1,0 +1,220 @@
+"""Builds a `Target` for a model, and deals with what the model does wrong."""
+
+import ctypes
+import itertools
+import math
+import mmap
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.errors import ModelError
+from mcmc_mpi.lanes.layout import aligned_zeros, blocks_for
+from mcmc_mpi.lanes.vector import WIDTH
+from mcmc_mpi.model import compiled
+from mcmc_mpi.model.data import user_traceback
+from mcmc_mpi.model.model import Model
+from mcmc_mpi.model.target import CALLS, EXAMPLES, FAILURES, NANS, RAISED, Target
+from mcmc_mpi.storage.status import Incident
+
+IDLE = -1
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_STOP_SIGNALS = {2, 10, 15}  # SIGINT, SIGUSR1 and SIGTERM, as a simulator's exit status shows them.
+
+
+class LostCall(Exception):
+    """Stands in for a call that hung or crashed when the stretch was last tried."""
+
+
+class Evaluator:
+    """Evaluates up to `capacity` points at a time, for one stretch of steps after another."""
+
+    def __init__(self, model: Model, data: Any, capacity: int, *, link: bool) -> None:
+        self.model, self.capacity, self._reject = model, capacity, False
+        function = model.log_likelihood
+        self._function = function if data is None else lambda x: function(x, data)
+        self._data = data
+        self.first_chain = 0
+        self.cancelled = False
+        self.incidents: list[Incident] = []
+        self.signalled = False  # A failure looks like the work of a signal that stops the job.
+        self.error: BaseException | None = None
+        # The number of the Python call under way, where a parent process can watch it.
+        self.call_under_way = memoryview(mmap.mmap(-1, 8)).cast("q")
+        self._call_numbers = itertools.count()
+        self._lost: dict[int, str] = {}
+
+        priors, places = model.priors, blocks_for(capacity) * WIDTH
+        buffers = (
+            aligned_zeros((len(priors), places)),
+            aligned_zeros((places,)),
+            aligned_zeros((places,)),
+            aligned_zeros((places, model.derived_size)),
+        )
+        self._callbacks: list[Any] = []
+        self.is_linked = link and compiled.can_link(model)
+        if self.is_linked:
+            self._callbacks.append(compiled.link(model, data, buffers))
+            fill_likelihood = self._callbacks[0].address
+        else:
+            if compiled.is_compiled(model):
+                compiled.compile_function(model, data)
+            fill_likelihood = self._address(self._fill_batch if model.vectorized else self._fill)
+        self.target = Target(
+            *buffers,
+            tally=np.zeros(3, np.int64),
+            bounds=np.column_stack([priors.lower, priors.upper]),
+            forms=priors.forms,
+            log_constant=priors.log_constant,
+            add_other_priors=self._address(self._add_other_priors) if priors.uncompiled else 0,
+            fill_likelihood=fill_likelihood,
+            handle_trouble=self._address(self._handle_trouble),
+        )
+
+    def begin(self, lost: dict[int, str], *, reject: bool) -> None:
+        """Start a stretch. `lost` gives, by number, the calls that must fail, and why."""
+        self.target.tally[:] = 0
+        self.incidents, self.signalled, self.error = [], False, None
+        self._call_numbers, self._lost, self._reject = itertools.count(), lost, reject
+
+    def _address(self, method: Callable[[int], None]) -> int:
+        def guarded(places: int) -> int:
+            try:
+                method(places)
+            except BaseException as error:  # It cannot cross the kernel's compiled frames.
+                self.error = error
+            self.call_under_way[0] = IDLE
+            return self.error is not None
+
+        self._callbacks.append(_CALLBACK(guarded))
+        return ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value or 0
+
+    def _add_other_priors(self, places: int) -> None:
+        x, log_prior = self.target.x, self.target.log_prior
+        inside = np.flatnonzero(log_prior[:places] > -math.inf)
+        for prior, where in self.model.priors.uncompiled:
+            for terms in prior.distribution.logpdf(x[np.ix_(where, inside)]):
+                log_prior[inside] += np.where(terms < math.inf, terms, -math.inf)
+
+    def _call(self, x: Floats) -> Any:
+        number = self.call_under_way[0] = next(self._call_numbers)
+        if self.cancelled or number in self._lost:
+            raise LostCall(self._lost.get(number))
+        return self._function(x)
+
+    def _fill(self, places: int) -> None:
+        target, call = self.target, self._call
+        log_likelihood, plain = target.log_likelihood.data, not self.model.derived
+        log_priors = target.log_prior[:places].tolist()
+        for place, x in enumerate(target.x[:, :places].T.copy()):
+            if log_priors[place] > -math.inf:
+                try:
+                    result = call(x)
+                except BaseException as error:
+                    self._fail(place, error)
+                    continue
+                if plain and isinstance(result, float):
+                    log_likelihood[place] = result  # type: ignore[call-overload]
+                else:
+                    self._store(result, place, ())
+
+    def _fill_batch(self, places: int) -> None:
+        self._fill_together(np.flatnonzero(self.target.log_prior[:places] > -math.inf))
+
+    def _fill_together(self, places: Any) -> None:
+        if not len(places):
+            return
+        try:
+            result = self._call(self.target.x.T[places].copy())
+        except BaseException as error:
+            if len(places) == 1:
+                self._fail(places[0], error)
+                return
+            failure = error
+        else:
+            self._store(result, places, places.shape)
+            return
+        # Find the points to blame, so that the others are not rejected with them.
+        failures = self.target.tally[FAILURES]
+        self.target.tally[CALLS] += len(places)
+        for index in range(len(places)):
+            self._fill_together(places[index : index + 1])
+        if failures == self.target.tally[FAILURES] and not self._reject:
+            what = f"failed on a batch of {len(places)} points, though on none alone"
+            raise self._error(places[0], what, _describe(failure))
+
+    def _store(self, result: Any, places: Any, leading: tuple[int, ...]) -> None:
+        """Check what the model returned for one place, or for a batch of `leading` places."""
+        derived, first = self.model.derived, places[0] if leading else places
+        parts = result if isinstance(result, tuple) else (result,)
+        value = self._numbers(parts[0] if parts else None, "the log-likelihood", leading, first)
+        self.target.log_likelihood[places] = value
+        if (derived or len(parts) > 1) and (value.max() if leading else value) == -math.inf:
+            return
+        if len(parts) != 1 + len(derived) and not np.isnan(value).all():
+            wanted = ", ".join(["the log-likelihood", *derived])
+            raise self._error(first, f"returned {len(parts)} values, not {wanted},")
+        offset = 0
+        for part, (name, shape) in zip(parts[1:], derived.items(), strict=False):
+            numbers, size = self._numbers(part, name, leading + shape, first), math.prod(shape)
+            self.target.derived[places, offset : offset + size] = numbers.reshape(*leading, size)
+            offset += size
+
+    def _numbers(self, part: Any, name: str, shape: tuple[int, ...], place: int) -> Any:
+        try:
+            numbers = np.asarray(part)
+        except ValueError:
+            numbers = np.asarray(None)
+        if numbers.dtype.kind not in "biuf":
+            raise self._error(place, f"returned {part!r:.80} for {name}, not real numbers,")
+        if numbers.shape != shape and not numbers.size == 1 == math.prod(shape):
+            raise self._error(place, f"returned shape {numbers.shape} for {name}, not {shape},")
+        return numbers.reshape(shape)
+
+    def _handle_trouble(self, places: int) -> None:
+        log_likelihood = self.target.log_likelihood
+        for place, value in enumerate(log_likelihood[:places].tolist()):
+            if math.isnan(value):
+                self._record(NANS, "nan", place, str)
+            elif value == RAISED and self.is_linked:
+                self._explain_compiled_failure(place)
+            elif value >= RAISED:
+                raise self._error(place, "returned +inf, which is not a log density,")
+            else:
+                continue
+            log_likelihood[place] = -math.inf
+
+    def _explain_compiled_failure(self, place: int) -> None:
+        """Compiled code drops the exception, so repeat the call from Python to see it."""
+        failure: BaseException = LostCall("It raised an exception, but not when called again.")
+        if self.target.tally[FAILURES] < EXAMPLES:
+            try:
+                result = self._function(self.target.x[:, place].copy())
+            except BaseException as error:
+                failure = error
+            else:
+                self._store(result, place, ())
+        self._fail(place, failure)
+
+    def _fail(self, place: int, error: BaseException) -> None:
+        status = getattr(error, "returncode", None)
+        self.signalled |= isinstance(status, int) and abs(status) % 128 in _STOP_SIGNALS
+        if self.cancelled or not self._reject:
+            raise self._error(place, "failed", _describe(error))
+        self._record(FAILURES, "failure", place, lambda: _describe(error))
+
+    def _record(self, counter: int, kind: str, place: int, message: Callable[[], str]) -> None:
+        self.target.tally[counter] += 1
+        if self.target.tally[counter] <= EXAMPLES:
+            x = self.target.x[:, place].tolist()
+            self.incidents.append(Incident(kind, self.first_chain + int(place), x, message()))
+
+    def _error(self, place: int, what: str, details: str = "") -> ModelError:
+        where = f"in chain {self.first_chain + place} at {self.model.show(self.target.x[:, place])}"
+        return ModelError(f"the model {what} {where}\n{details}".rstrip())
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, LostCall) else user_traceback(error)

@@ -1,0 +1,119 @@
+"""The prior of each scalar parameter: its support, its quantiles and its density."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.errors import InputError
+from mcmc_mpi.model.families import FLAT, FORMS, log_shape
+
+
+class Prior:
+    """Flat between bounds, or a frozen continuous SciPy distribution."""
+
+    def __init__(self, name: str, given: Any) -> None:
+        self.distribution: Any = None
+        self.form: tuple[float, ...] | None = None  # A row of `Priors.forms`, less its index.
+        self.log_constant = 0.0
+        self.compiled = True
+        if is_bounds(given):
+            self._from_bounds(name, given)
+        elif hasattr(given, "dist") and hasattr(given.dist, "logpdf"):
+            self._from_scipy(name, given)
+        else:
+            raise InputError(
+                f"parameter {name!r} needs (lower, upper) or a frozen continuous scipy.stats "
+                f"distribution such as scipy.stats.norm(0, 1), not {given!r}"
+            )
+        self.proper = self.distribution is not None or math.isfinite(self.upper - self.lower)
+
+    def _from_bounds(self, name: str, bounds: Any) -> None:
+        self.lower, self.upper = float(bounds[0]), float(bounds[1])
+        if not self.lower < self.upper:
+            raise InputError(f"parameter {name!r}: the bounds {bounds} are not lower < upper")
+        self.text = f"flat({self.lower!r}, {self.upper!r})"
+        if math.isfinite(self.upper - self.lower):
+            self.log_constant = -math.log(self.upper - self.lower)
+
+    def _from_scipy(self, name: str, frozen: Any) -> None:
+        family = frozen.dist.name
+        keys = [*(frozen.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+        given = {"loc": 0, "scale": 1, **dict(zip(keys, frozen.args, strict=False)), **frozen.kwds}
+        if any(np.ndim(value) for value in given.values()):
+            raise InputError(
+                f"parameter {name!r}: a prior takes scalars; for a vector, give a list of priors"
+            )
+        *shapes, location, scale = (float(given[key]) for key in keys)
+        self.text = f"{family}({', '.join(f'{key}={float(given[key])!r}' for key in keys)})"
+        self.distribution = frozen
+        self.lower, self.upper = (float(bound) for bound in frozen.support())
+        if not self.lower < self.upper:
+            raise InputError(f"parameter {name!r}: {self.text} is not a valid distribution")
+        # A user's own subclass may carry a standard family's name.
+        self.compiled = family in FORMS and type(frozen.dist).__module__.startswith("scipy.")
+        if self.compiled:
+            form, a, b, c = (*FORMS[family](*shapes), 0.0, 0.0, 0.0)[:4]
+            z = self._reference_point(location, scale)
+            at_reference = float(frozen.dist.logpdf(z, *shapes)) - math.log(scale)
+            self.log_constant = at_reference - log_shape(form, z, a, b, c)
+            self.form = None if form == FLAT else (form, location, scale, a, b, c)
+
+    def _reference_point(self, location: float, scale: float) -> float:
+        """A standardised value well inside the support. The median may round onto a bound."""
+        lower, upper = (self.lower - location) / scale, (self.upper - location) / scale
+        margin = min(1.0, (upper - lower) / 2)
+        return min(max(0.0, lower + margin), upper - margin)
+
+    def quantile(self, shares: Floats) -> Floats:
+        """Of a proper prior."""
+        if self.distribution is not None:
+            return np.asarray(self.distribution.ppf(shares), np.float64)
+        return self.lower + shares * (self.upper - self.lower)
+
+
+def is_bounds(given: Any) -> bool:
+    pair = isinstance(given, tuple | list) or (isinstance(given, np.ndarray) and given.ndim == 1)
+    return pair and len(given) == 2 and all(isinstance(bound, Real) for bound in given)
+
+
+class Priors:
+    """The independent priors of all scalar parameters, in declared order."""
+
+    def __init__(self, names: Sequence[str], given: Sequence[Any]) -> None:
+        distinct: dict[int, Prior] = {}
+        for name, one in zip(names, given, strict=True):
+            if id(one) not in distinct:
+                distinct[id(one)] = Prior(name, one)
+        self.each = [distinct[id(one)] for one in given]
+        self.lower = np.array([prior.lower for prior in self.each])
+        self.upper = np.array([prior.upper for prior in self.each])
+        self.proper = np.array([prior.proper for prior in self.each])
+        self.log_constant = math.fsum(prior.log_constant for prior in self.each)
+        rows = [(index, *prior.form) for index, prior in enumerate(self.each) if prior.form]
+        # Rows of: parameter, form, location, scale and the form's three coefficients.
+        self.forms: Floats = np.array(rows, np.float64).reshape(-1, 7)
+        self._groups = [
+            (prior, [index for index, other in enumerate(self.each) if other is prior])
+            for prior in distinct.values()
+        ]
+        self.uncompiled = [(prior, where) for prior, where in self._groups if not prior.compiled]
+
+    def __len__(self) -> int:
+        return len(self.each)
+
+    def quantiles(self, shares: Floats) -> Floats:
+        """Map (..., d) shares to parameters, with NaN where a prior is improper."""
+        values = np.full(shares.shape, np.nan)
+        for prior, where in self._groups:
+            if prior.proper:
+                values[..., where] = prior.quantile(shares[..., where])
+        return values
+
+    def widths(self) -> Floats:
+        """A standard deviation that heavy tails do not inflate; 1 where a prior is improper."""
+        low, high = self.quantiles(np.repeat([[0.16], [0.84]], len(self), axis=1))
+        return np.where(self.proper, (high - low) / 2, 1.0)

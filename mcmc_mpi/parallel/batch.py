@@ -1,0 +1,59 @@
+"""Maps a function over independent rows, dealt like chains that take one step."""
+
+import struct
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.parallel.crew import Crew, serve
+from mcmc_mpi.parallel.dealing import Dealer
+from mcmc_mpi.parallel.runners import Message, ThreadRunner
+from mcmc_mpi.parallel.world import World
+
+_SECONDS = struct.Struct("d")
+
+
+def map_rows(
+    world: World,
+    function: Callable[[NDArray[Any]], Floats],
+    rows: NDArray[Any] | None,
+    width: int,
+    schedule: str = "dynamic",
+) -> Floats | None:
+    """Collective. Rank 0 gives the 2-D `rows` and gets `width` numbers for each."""
+    if world.size == 1 and rows is not None:
+        return function(rows)
+    kind, columns = world.broadcast(("", 0) if rows is None else (rows.dtype.str, rows.shape[1]))
+    cores = world.cores()
+
+    def work(order: Message) -> bytes:
+        began = time.perf_counter()
+        count = int.from_bytes(order[:8])
+        given = np.frombuffer(order, kind, offset=8).reshape(count, columns).copy()
+        values = np.asarray(function(given), np.float64)
+        return _SECONDS.pack(time.perf_counter() - began) + values.tobytes()
+
+    def lead(rows: NDArray[Any]) -> Floats:
+        results = np.empty((len(rows), width))
+        # Coarse groups keep the cost of dealing apart from the number of rows.
+        dealer = Dealer(len(rows), world.size, cores, schedule, grain=1 + len(rows) // 4096)
+        dealer.begin(np.zeros(len(rows), np.int64), 1)
+        crew = Crew(world, runner, dealer)
+        try:
+            while True:
+                crew.deal(lambda _, job: job.work.to_bytes(8) + rows[job.chains].tobytes(), 1)
+                if not crew.out:
+                    return results
+                for rank, job, reply in crew.collect(1.0):
+                    dealer.finish(rank, job, _SECONDS.unpack_from(reply)[0])
+                    values = np.frombuffer(reply, offset=_SECONDS.size)
+                    results[job.chains] = values.reshape(job.work, width)
+        finally:
+            crew.dismiss()
+
+    runner = ThreadRunner(work)
+    return world.on_all(lambda: serve(world, runner) if rows is None else lead(rows))

@@ -1,0 +1,125 @@
+"""The master-worker exchange. Rank 0 gives orders, to itself too, and collects the replies."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+
+from mcmc_mpi.errors import InputError, Interrupted, RunError
+from mcmc_mpi.parallel.dealing import Dealer, Job
+from mcmc_mpi.parallel.runners import Message, Runner
+from mcmc_mpi.parallel.world import World, pause_after
+
+# A message's last byte says what it is.
+_JOB, _DISMISS, _DISMISSED, _STOP_REQUEST, _BROKEN = (bytes([kind]) for kind in range(5))
+_ROOT_PAUSE = 0.001
+_WORKER_PAUSE = 0.05  # How soon a busy worker notices a dismissal or a signal.
+_PATIENCE = 3.0  # Seconds that a dismissed rank has to answer.
+
+
+class Crew:
+    """Rank 0's side."""
+
+    def __init__(self, world: World, runner: Runner, dealer: Dealer) -> None:
+        self._world, self._runner, self.dealer = world, runner, dealer
+        self.out: dict[int, tuple[Job, float]] = {}  # Rank -> its job, and when it got it.
+        self.stop_request: str | None = None
+        self._idle = list(reversed(range(dealer.ranks)))
+
+    def deal(self, order_for: Callable[[int, Job], bytes], *limits: int) -> None:
+        """Give each idle rank a job, as far as `Dealer.take` has any within the limits."""
+        # Rank 0 comes first: its replies need no message. It starts last, to hold up no other.
+        self._idle.sort(reverse=True)
+        own, unserved = None, []
+        while self._idle:
+            rank = self._idle.pop()
+            job = self.dealer.take(rank, *limits)
+            if job is None:
+                unserved.append(rank)
+                if self.dealer.static:
+                    continue
+                break
+            self.out[rank] = job, time.monotonic()
+            if rank == 0:
+                own = order_for(rank, job)
+            else:
+                self._world.send(rank, order_for(rank, job) + _JOB)
+        self._idle += unserved
+        if own is not None:
+            self._runner.start(own)
+
+    def collect(self, timeout: float) -> Iterator[tuple[int, Job, Message]]:
+        """Wait for replies, and yield all that have come. Pass each to `Dealer.finish`."""
+        began, pause = time.monotonic(), 0.0
+        while True:
+            replies = []
+            if 0 not in self.out:
+                time.sleep(pause)
+            elif (reply := self._runner.poll(pause)) is not None:
+                replies.append((0, reply))
+            while received := self._world.receive():
+                rank, message = received
+                kind = bytes([message.pop()])
+                if kind == _BROKEN:
+                    raise RunError(f"on rank {rank}: {message.decode()}")
+                if kind == _STOP_REQUEST:
+                    self.stop_request = message.decode()
+                else:
+                    replies.append((rank, message))
+            for rank, reply in replies:
+                self._idle.append(rank)
+                yield rank, self.out.pop(rank)[0], reply
+            waited = time.monotonic() - began
+            if replies or waited >= timeout:
+                return
+            alone = len(self.out) == 1 and 0 in self.out
+            pause = timeout - waited if alone else pause_after(waited, _ROOT_PAUSE)
+
+    def dismiss(self, error: BaseException | None = None) -> None:
+        """End every rank's `serve`. If one does not answer, report the error and abort."""
+        waiting = set(range(1, self._world.size))
+        for rank in waiting:
+            self._world.send(rank, _DISMISS)
+        self._runner.close()
+        began = time.monotonic()
+        while waiting:
+            waited = time.monotonic() - began
+            if received := self._world.receive():
+                if received[1].endswith(_DISMISSED):
+                    waiting.remove(received[0])
+            elif error is not None and waited > _PATIENCE:
+                print(f"{error}\nRank {min(waiting)} does not answer: aborting.", file=sys.stderr)
+                known = isinstance(error, InputError | RunError | Interrupted)
+                self._world.abort(getattr(error, "status", 1) if known else 1)
+            else:
+                time.sleep(pause_after(waited))
+
+
+def serve(world: World, runner: Runner, wants_stop: Callable[[], str | None] = str) -> None:
+    """The other ranks' side, until rank 0 dismisses them."""
+    busy, muted, since = False, False, time.monotonic()
+    while True:
+        try:
+            if received := world.receive():
+                if bytes([received[1].pop()]) == _DISMISS:
+                    break
+                runner.start(received[1])
+                busy = True
+            reply = runner.poll(_WORKER_PAUSE) if busy and not muted else None
+            if not muted and (reason := wants_stop()):
+                # The same signal may have spoilt the reply, so it is dropped.
+                world.send(0, reason.encode() + _STOP_REQUEST)
+                muted = True
+            elif reply is not None:
+                world.send(0, bytes(reply) + _JOB)
+                busy, since = False, time.monotonic()
+            elif muted or not busy:
+                time.sleep(pause_after(time.monotonic() - since))
+        except Exception as error:
+            text = (
+                str(error) if isinstance(error, InputError | RunError) else traceback.format_exc()
+            )
+            world.send(0, text.encode() + _BROKEN)
+            muted = True
+    runner.close()
+    world.send(0, _DISMISSED)

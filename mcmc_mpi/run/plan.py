@@ -1,0 +1,147 @@
+"""What rank 0 decides before a run starts, and every rank then builds on."""
+
+import hashlib
+import os
+import platform
+import secrets
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+import mcmc_mpi
+from mcmc_mpi.arrays import Arrays, Floats, size_text
+from mcmc_mpi.errors import InputError
+from mcmc_mpi.lanes.streams import STREAM_WORDS
+from mcmc_mpi.model.model import Model
+from mcmc_mpi.run.settings import DEFAULT_CHAINS, MAX_CHAINS, Settings, flag
+from mcmc_mpi.run.starts import read_initial
+from mcmc_mpi.samplers import sampler_class
+from mcmc_mpi.samplers.contract import Problem, Sampler, State
+from mcmc_mpi.storage.layout import Header
+from mcmc_mpi.storage.reader import Stored
+from mcmc_mpi.storage.writer import file_size
+
+MAX_STATE_BYTES = 4 * 10**9
+MAX_OUTPUT_BYTES = 10**13
+
+
+@dataclass
+class Plan:
+    settings: Settings
+    header: Header
+    initial: Floats | None
+
+
+def make_plan(model: Model, settings: Settings, stored: Stored | None) -> Plan:
+    initial = None
+    if settings.initial is not None:
+        initial = read_initial(settings.initial, model, settings.chains)
+    chains = (settings.chains or DEFAULT_CHAINS) if initial is None else len(initial)
+    if chains > MAX_CHAINS:
+        raise InputError(f"--initial has {chains:,} rows: the limit is {MAX_CHAINS:,} chains")
+    seed = settings.seed
+    if seed is None:
+        seed = secrets.randbits(48) if stored is None else stored.settings["seed"]
+    fixed = {
+        "sampler": settings.sampler,
+        "chains": chains,
+        "seed": seed,
+        "warmup": settings.warmup,
+        "thin": settings.thin,
+        "scale": None if settings.scale is None else np.ravel(settings.scale).tolist(),
+        "target_acceptance": settings.target_acceptance,
+        "initial": None if initial is None else hashlib.sha256(initial.tobytes()).hexdigest()[:16],
+        "batch": batch_size(model, chains),
+    }
+    for option in "scale", "target_acceptance":
+        if fixed[option] is not None and option not in sampler_class(settings.sampler).options:
+            raise InputError(f"{flag(option)} is for --sampler ram or mh, not {settings.sampler}")
+    header = Header(fixed, model.describe(), [], _versions(), os.environ.get("SLURM_JOB_ID"))
+    try:
+        arrays = saved_arrays(allocate(build_sampler(model, header)))
+    except MemoryError:
+        raise InputError("the chains' state does not fit in memory: use fewer --chains") from None
+    header.state = [[name, array.dtype.str, list(array.shape)] for name, array in arrays.items()]
+    _check_sizes(header, settings, stored)
+    settings.initial = None  # It may be large, or not picklable.
+    return Plan(settings, header, initial)
+
+
+def batch_size(model: Model, chains: int) -> int | None:
+    """Fixed by the chains alone: NumPy's last bits can depend on the shape of a batch."""
+    if not model.vectorized:
+        return None
+    return min(chains, model.batch or min(max(8, 8 * (chains // 32)), 256))
+
+
+def build_sampler(model: Model, header: Header) -> Sampler:
+    fixed = header.settings
+    problem = Problem(
+        model.priors,
+        model.names,
+        model.derived_size,
+        fixed["chains"],
+        fixed["seed"],
+        fixed["warmup"],
+        None if fixed["scale"] is None else tuple(fixed["scale"]),
+        fixed["target_acceptance"],
+        has_initial=fixed["initial"] is not None,
+    )
+    return sampler_class(fixed["sampler"])(problem)
+
+
+def allocate(sampler: Sampler) -> State:
+    state, problem = sampler.allocate(), sampler.problem
+    state.chains.update(
+        stream=np.zeros((problem.chains, STREAM_WORDS), np.uint64),
+        x=sampler.per_chain(problem.dimensions),
+        log_prior=sampler.per_chain(),
+        log_likelihood=sampler.per_chain(),
+        derived=sampler.per_chain(problem.derived_size),
+    )
+    state.private["steps"] = np.zeros(problem.chains, np.int64)
+    return state
+
+
+def saved_arrays(state: State) -> Arrays:
+    parts: dict[str, Arrays] = vars(state)
+    return {f"{part}/{name}": array for part in parts for name, array in parts[part].items()}
+
+
+def _versions() -> dict[str, str]:
+    libraries: dict[str, Any] = {"mcmc_mpi": mcmc_mpi}
+    libraries |= {name: sys.modules.get(name) for name in ("numpy", "numba", "h5py", "scipy")}
+    libraries["mpi4py"] = sys.modules.get("mpi4py")
+    versions = {name: module.__version__ for name, module in libraries.items() if module}
+    return {"python": platform.python_version(), **versions}
+
+
+def _check_sizes(header: Header, settings: Settings, stored: Stored | None) -> None:
+    if header.state_bytes > MAX_STATE_BYTES:
+        raise InputError(
+            f"the chains' state needs {size_text(header.state_bytes)}, past the limit of "
+            f"{size_text(MAX_STATE_BYTES)}: use fewer --chains"
+        )
+    certain = settings.draws if settings.ess is None and settings.draws else 1
+    needed = file_size(header, certain)
+    advice = "use fewer --draws with a larger --thin"
+    if needed > MAX_OUTPUT_BYTES:
+        limit = size_text(MAX_OUTPUT_BYTES)
+        raise InputError(
+            f"the output needs {size_text(needed)}, past the limit of {limit}: {advice}"
+        )
+    if settings.output is None:
+        free, where = psutil.virtual_memory().available, "memory"
+        advice += ", or give an output file"
+    else:
+        folder = Path(settings.output).parent
+        free, where = shutil.disk_usage(folder).free, f"the disk of {folder}"
+    if needed > free and (stored is None or stored.capacity < certain):
+        raise InputError(
+            f"the output needs {size_text(needed)}, but {where} has {size_text(free)} free: {advice}"
+        )

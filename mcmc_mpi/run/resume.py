@@ -1,0 +1,93 @@
+"""Decides whether an existing file holds the same run, and names what differs if not."""
+
+import itertools
+import os
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.errors import InputError
+from mcmc_mpi.model.model import Model
+from mcmc_mpi.run.settings import flag
+from mcmc_mpi.storage.layout import Header
+from mcmc_mpi.storage.reader import Stored
+
+_CHOICE = "Choose another --output, or replace it with --overwrite."
+
+
+def open_existing(path: Path, overwrite: bool) -> Stored | None:
+    """The run to go on with, if there is one."""
+    requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+    if not path.exists() or (overwrite and not requeued):
+        return None
+    try:
+        stored = Stored.open(path)
+    except InputError as error:
+        if overwrite:
+            return None
+        raise InputError(f"{error}. {_CHOICE}") from None
+    if overwrite and stored.header.slurm_job != os.environ.get("SLURM_JOB_ID"):
+        stored.close()
+        return None
+    return stored
+
+
+def refuse(path: Path | None, difference: str) -> NoReturn:
+    raise InputError(f"{path} holds a different run: {difference}. {_CHOICE}")
+
+
+def check_same_run(stored: Stored, header: Header, model: Model) -> None:
+    old, found = stored.header, []
+    for name, value in header.settings.items():
+        if value != old.settings[name] and (name != "batch" or not found):
+            what = "the vectorised model's batch" if name == "batch" else flag(name)
+            found.append(f"{what} was {_text(old.settings[name])} and is now {_text(value)}")
+    for part, what in ("parameters", "parameters"), ("derived", "derived quantities"):
+        for was, now in itertools.zip_longest(old.model[part], header.model[part]):
+            if was != now:
+                found.append(f"the model's {what} had {_quantity(was)} for {_quantity(now)}")
+                break
+    if old.parameters == header.parameters:
+        priors = zip(model.names, old.model["priors"], header.model["priors"], strict=True)
+        changed = [
+            f"the prior of {n} was {was} and is now {now}" for n, was, now in priors if was != now
+        ]
+        found += changed[:3]
+    was, now = old.model["data"], header.model["data"]
+    found += [f"the data {name!r} changed" for name in was | now if was.get(name) != now.get(name)]
+    if not found and old.state != header.state:
+        found.append(f"version {old.versions['mcmc_mpi']} of the sampler made it, with other state")
+    if found:
+        refuse(stored.path, "; ".join(found))
+
+
+def _text(value: Any) -> str:
+    return "unset" if value is None else str(value)
+
+
+def _quantity(entry: list[Any] | None) -> str:
+    return "nothing" if entry is None else f"{entry[0]!r}" + (f" {entry[1]}" if entry[1] else "")
+
+
+def check_same_model(path: Path | None, saved: Arrays, again: Arrays, failures: int) -> None:
+    """Compare saved states with their new evaluation, within what another processor may round."""
+    failed = np.isneginf(again["log_likelihood"])
+    if failures and failed.all():
+        refuse(path, "the model has changed: it now fails at the saved states")
+    # A simulator that crashes now and then is the same model still.
+    compared = ~failed if failures else np.ones_like(failed)
+    for name, what in (
+        ("log_likelihood", "log-likelihood"),
+        ("log_prior", "log-prior"),
+        ("derived", "derived quantity"),
+    ):
+        was, now = saved[name][compared], again[name][compared]
+        differs = ~np.isclose(now, was, rtol=1e-7, atol=1e-6, equal_nan=True)
+        if differs.any():
+            refuse(
+                path,
+                f"the model has changed: a saved state's {what} was {was[differs][0]:.10g} and is "
+                f"now {now[differs][0]:.10g} (if it is random on purpose, say Model(noisy=True))",
+            )

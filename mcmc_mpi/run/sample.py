@@ -1,0 +1,255 @@
+"""`sample`: sets every rank up, runs the loop on rank 0 and serves it on the others."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import threadpoolctl
+
+from mcmc_mpi.analysis.result import Result
+from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.errors import InputError, Interrupted
+from mcmc_mpi.model import compiled
+from mcmc_mpi.model.data import as_named_tuple, fingerprints, load_data, observations
+from mcmc_mpi.model.evaluator import Evaluator
+from mcmc_mpi.model.model import Model
+from mcmc_mpi.parallel import launcher
+from mcmc_mpi.parallel.crew import Crew, serve
+from mcmc_mpi.parallel.dealing import Dealer
+from mcmc_mpi.parallel.windows import Window, lack_of_room, share
+from mcmc_mpi.parallel.world import MpiWorld, World, connect
+from mcmc_mpi.run import resume
+from mcmc_mpi.run.dispatch import Dispatcher
+from mcmc_mpi.run.interrupts import Interrupts
+from mcmc_mpi.run.jobs import Matrix, Stepper
+from mcmc_mpi.run.ledger import Ledger
+from mcmc_mpi.run.loop import Loop
+from mcmc_mpi.run.plan import Plan, allocate, build_sampler, make_plan
+from mcmc_mpi.run.progress import Progress
+from mcmc_mpi.run.settings import Settings
+from mcmc_mpi.run.supervisor import Supervisor
+from mcmc_mpi.samplers.contract import Sampler
+from mcmc_mpi.storage.lock import lock
+from mcmc_mpi.storage.reader import Stored
+from mcmc_mpi.storage.status import Status
+from mcmc_mpi.storage.writer import Writer
+
+_PYTHON_PACK = 32
+
+
+def sample(model: Model, *, comm: Any = None, **options: Any) -> Result | None:
+    """Sample a model's posterior. Collective over `comm`, by default all ranks.
+
+    The options are those of `mcmc-mpi run`, by name: sampler, chains, draws, ess, warmup, thin,
+    seed, schedule, initial, scale, target_acceptance, data, output, overwrite, max_time,
+    on_error, timeout, checkpoint and quiet. Without `output`, nothing is written.
+
+    Returns the result on rank 0 and None elsewhere. A signal or `max_time` saves the run and
+    raises `Interrupted`, which carries the partial result.
+    """
+    with Interrupts() as interrupts:
+        world = connect(comm)
+        try:
+            return Run(world, model, interrupts).execute(options, unattended=False)
+        finally:
+            if sys.exc_info()[0] is not KeyboardInterrupt:
+                world.close()
+
+
+class Run:
+    """One rank's part in one run. Every step is collective, and fails on all ranks or none."""
+
+    def __init__(self, world: World, model: Model, interrupts: Interrupts) -> None:
+        self._world, self._model, self._interrupts = world, model, interrupts
+        self._cleanup = contextlib.ExitStack()
+        self._windows: list[Window] = []
+        self._progress = Progress(quiet=True)
+        self._supervisor: Supervisor | None = None
+        # On rank 0 only:
+        self.status: Status | None = None
+        self._stored: Stored | None = None
+        self._writer: Writer | None = None
+        self._arrays: Arrays | None = None
+        self._observed: Arrays = {}
+
+    @property
+    def left_a_thread(self) -> bool:
+        return self._supervisor is not None and self._supervisor.abandoned
+
+    def execute(self, options: Mapping[str, Any], *, unattended: bool) -> Result | None:
+        """`unattended` says that no caller looks at the model's side effects."""
+        try:
+            with self._cleanup:
+                self._interrupts.at_once = self._world.size == 1
+                self._set_up_and_run(options, unattended)
+        except Interrupted as error:
+            error.result = self._result()
+            if error.result is not None and self._writer and self._writer.path:
+                error.args = (f"{error}: saved in {self._writer.path}; run it again to go on",)
+            self._free_windows()
+            raise
+        except Exception:
+            self._free_windows()
+            raise
+        finally:
+            self._interrupts.at_once = False
+        self._free_windows()
+        return self._result()
+
+    def _result(self) -> Result | None:
+        return Result(self._writer.reopen()) if self._writer and self._writer.exists else None
+
+    def _free_windows(self) -> None:
+        if not any(self._world.gather_all(self.left_a_thread)):
+            for window in self._windows:
+                window.free()
+
+    def _set_up_and_run(self, options: Mapping[str, Any], unattended: bool) -> None:
+        world = self._world
+        world.on_all(self._check_model)
+        plan = world.from_root(lambda: self._decide(options))
+        settings, header = plan.settings, plan.header
+        model = self._model = world.on_all(lambda: self._same_model(plan))
+        sampler, data = build_sampler(model, header), self._share_data()
+        shapes = Matrix.shapes(allocate(sampler), header)
+        # Where the node's shared memory is too small, the chains travel in messages instead.
+        self._windows.append(Window(world, shapes, shared=not lack_of_room(world, shapes)))
+        matrix = Matrix(self._windows[-1], header)
+        with_root = world.gather_all(matrix.window.with_root)
+        batch, cores = header.settings["batch"], world.cores()
+        dealer = Dealer(header.chains, world.size, cores, settings.schedule, batch or 1)
+        self._announce(plan, cores, dealer.ranks)
+
+        with self._progress.waiting_for("compiling (the sampler's kernels only on the first run)"):
+            stepper = world.on_all(
+                lambda: Stepper(sampler, self._evaluator(plan, sampler, data), matrix)
+            )
+            world.on_root(stepper.compile)  # The others then find the kernels on disk.
+            world.on_all(lambda: stepper.compile() if 0 < world.rank < dealer.ranks else None)
+        unattended |= world.size > 1 or settings.max_time is not None
+        supervisor = world.on_all(lambda: Supervisor(stepper, settings.timeout, unattended))
+        self._supervisor = supervisor
+        self._cleanup.enter_context(_shared_cpu())
+        self._interrupts.at_once = False
+
+        def lead() -> None:
+            crew = Crew(world, supervisor, dealer)
+            try:
+                ledger = self._ledger(plan, sampler, matrix)
+                dispatcher = Dispatcher(crew, ledger, self._interrupts, self._progress, with_root)
+                Loop(model, plan, sampler, ledger, dispatcher, self._progress).run()
+            finally:
+                self._progress.close()
+                crew.dismiss(sys.exc_info()[1])
+
+        def follow() -> None:
+            serve(world, supervisor, self._interrupts.reason)
+
+        world.on_all(lead if world.is_root else follow)
+
+    def _check_model(self) -> None:
+        if not isinstance(self._model, Model):
+            raise InputError("sample needs a Model: wrap the function in mcmc_mpi.Model(...)")
+
+    def _decide(self, options: Mapping[str, Any]) -> Plan:
+        settings = Settings.checked(options)
+        self._progress = Progress(settings.quiet)
+        if isinstance(settings.max_time, float):
+            self._interrupts.limit_time(settings.max_time)
+        if settings.output is not None:
+            settings.output = path = _output_path(Path(settings.output))
+            self._cleanup.enter_context(lock(path.resolve()))
+            self._stored = resume.open_existing(path, settings.overwrite)
+            if self._stored is not None:
+                self._cleanup.callback(self._stored.close)
+        with self._progress.waiting_for("loading the model's data"):
+            path_given = None if settings.data is None else str(settings.data)
+            self._arrays = load_data(self._model, path_given)
+            data_fingerprints = fingerprints(self._arrays)
+        observed = observations(self._model, self._arrays)
+        self._observed = {name: values.copy() for name, values in observed.items()}
+        model = self._model.with_shapes({name: values.shape for name, values in observed.items()})
+        plan = make_plan(model, settings, self._stored)
+        plan.header.model["data"] = data_fingerprints
+        if self._stored is not None:
+            resume.check_same_run(self._stored, plan.header, model)
+            plan.header = self._stored.header
+        return plan
+
+    def _same_model(self, plan: Plan) -> Model:
+        model = self._model.with_shapes(plan.header.derived)
+        if any(plan.header.model[key] != value for key, value in model.describe().items()):
+            raise InputError(f"rank {self._world.rank} has other parameters or priors than rank 0")
+        return model
+
+    def _share_data(self) -> Any:
+        if self._model.data is None:
+            return None
+        arrays = self._arrays
+        if isinstance(self._world, MpiWorld):
+            self._windows.append(share(self._world, arrays))
+            arrays = self._windows[-1].arrays
+        return as_named_tuple(arrays or {})
+
+    def _announce(self, plan: Plan, cores: int, working: int) -> None:
+        fixed, ranks = plan.header.settings, self._world.size
+        if not self._world.is_root:
+            return
+        self._progress.say(
+            f"{fixed['sampler']}: {fixed['chains']:,} chains on {ranks:,} "
+            f"rank{'s' * (ranks > 1)}, seed {fixed['seed']}"
+        )
+        enough = ranks * (fixed["batch"] or 1)
+        remarks = [f"{ranks} ranks share {cores} core{'s' * (cores > 1)}"] * (ranks > cores)
+        remarks += [f"only {working} of {ranks} ranks have chains"] * (working < ranks)
+        if remarks:
+            batch = f" with Model(batch={fixed['batch']})" if fixed["batch"] else ""
+            self._progress.note(
+                f"note: {' and '.join(remarks)}; to keep every rank busy, give each a core and "
+                f"use --chains {max(enough, fixed['chains'])} or more{batch}"
+            )
+
+    def _evaluator(self, plan: Plan, sampler: Sampler, data: Any) -> Evaluator:
+        # A time-out must know which call hangs, and only Python calls are numbered.
+        link = plan.settings.timeout is None and not self._model.isolate
+        usual = sampler.pack if link and compiled.can_link(self._model) else _PYTHON_PACK
+        return Evaluator(self._model, data, plan.header.settings["batch"] or usual, link=link)
+
+    def _ledger(self, plan: Plan, sampler: Sampler, matrix: Matrix) -> Ledger:
+        output = plan.settings.output
+        self._writer = Writer(None if output is None else Path(output), plan.header, self._observed)
+        self._cleanup.callback(self._writer.close)
+        ledger = Ledger(sampler, matrix, self._writer, plan.settings.checkpoint)
+        if self._stored is not None:
+            ledger.restore(self._stored)
+            self._stored.close()
+        self.status = ledger.status
+        return ledger
+
+
+def _output_path(path: Path) -> Path:
+    path = path.expanduser()
+    if path.is_symlink():
+        path = path.resolve()  # Growing replaces the file, which must not replace the link.
+    if path.exists() and not path.is_file():
+        raise InputError(f"--output {path} is not a regular file")
+    if not path.parent.is_dir():
+        raise InputError(f"--output {path}: the folder {path.parent} does not exist")
+    return path
+
+
+@contextlib.contextmanager
+def _shared_cpu() -> Iterator[None]:
+    """One BLAS thread, and a GIL that a Python model soon yields to the main thread."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(2e-4)
+    try:
+        if launcher.threads_are_chosen():
+            yield
+        else:
+            with threadpoolctl.threadpool_limits(1):
+                yield
+    finally:
+        sys.setswitchinterval(usual)
