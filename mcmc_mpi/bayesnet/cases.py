@@ -1,0 +1,241 @@
+"""Read many cases, or the slices of a time series, from any of the forms that users hold."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.bayesnet.evidence import as_number, is_soft, likelihood, state_number
+from mcmc_mpi.bayesnet.graph import Graph
+from mcmc_mpi.bayesnet.kernels.space import UNSEEN
+from mcmc_mpi.bayesnet.names import shown, unknown_node
+from mcmc_mpi.errors import InputError
+from mcmc_mpi.tables import Table, read_table
+
+_MISSING = frozenset({"", "?", "*", "na", "n/a", "#n/a", "nan", "null"})
+
+
+@dataclass
+class Cases:
+    columns: list[int]  # The nodes with hard evidence.
+    states: Ints  # (rows, columns), with UNSEEN for what is missing.
+    likelihoods: dict[int, Floats] = field(default_factory=dict)  # node: (rows, its states)
+    labels: dict[str, Sequence[Any]] = field(default_factory=dict)
+    path: str = ""
+    lines: Sequence[int] = ()
+    empty_lines: Sequence[int] = ()  # Those of a file that were read as "nothing observed".
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}" if self.path else f"Row {row}"
+
+
+def read_cases(
+    graph: Graph, source: Any, columns: Sequence[str] | None = None, keep: Sequence[str] = ()
+) -> Cases:
+    keep = [keep] if isinstance(keep, str) else keep
+    if isinstance(source, Cases):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _from_file(graph, source, keep)
+    if hasattr(source, "columns") and hasattr(source, "items"):  # A DataFrame.
+        graph.find_all([name for name in source.columns if name not in keep])
+        source = {name: cells.to_numpy(object, na_value=None) for name, cells in source.items()}
+    if isinstance(source, Mapping):
+        return _from_columns(graph, source, keep)
+    if not isinstance(source, Iterable):
+        raise InputError(f"Expected a CSV file, rows or columns of evidence, not {shown(source)}.")
+    if not isinstance(source, np.ndarray):
+        source = list(source)
+        if all(isinstance(row, dict) or row is None or isinstance(row, Mapping) for row in source):
+            return _from_dicts(graph, source, keep)
+        source = np.array(source, dtype=object)
+    names = graph.names if columns is None else [columns] if isinstance(columns, str) else columns
+    if source.ndim == 1 == len(names):
+        source = source[:, None]
+    if source.ndim != 2 or source.shape[1] != len(names):
+        raise InputError(
+            f"The array has shape {source.shape}, but should have {len(names)} columns. "
+            "Name its columns with `columns=`, or give a dict for each row."
+        )
+    nodes = graph.find_all([name for name in names if name not in keep])
+    if source.dtype.kind not in "iuf":
+        return _from_columns(graph, dict(zip(names, source.T, strict=True)), keep)
+    labels = {name: source[:, i].tolist() for i, name in enumerate(names) if name in keep}
+    if labels:
+        source = source[:, [name not in keep for name in names]]
+    return Cases(nodes, _positions(graph, nodes, source), labels=labels)
+
+
+def _positions(graph: Graph, nodes: list[int], array: Any) -> Ints:
+    if array.dtype.kind == "f":
+        array = np.where(np.isnan(array), UNSEEN, array)
+    wrong = (array < UNSEEN) | (array >= graph.cards[nodes])
+    if array.dtype.kind == "f":
+        wrong |= array != np.floor(array)
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        v = nodes[column]
+        raise InputError(
+            f"Row {row}: {array[row, column]} is not the position of a state of "
+            f"{shown(graph.names[v])}. Use 0 to {graph.cards[v] - 1}, or -1 for missing."
+        )
+    return np.require(array, np.int64, ["C", "W"])
+
+
+class _Numbering(dict[Any, int]):
+    """The number of the state that a cell names, worked out once for each spelling."""
+
+    def __init__(self, graph: Graph, v: int) -> None:
+        self.name, self.states = graph.names[v], graph.states[v]
+        super().__init__({state: i for i, state in enumerate(self.states)})
+
+    def __missing__(self, cell: Any) -> int:
+        if isinstance(cell, str):
+            self[cell] = self._typed(cell.strip())
+        elif cell == cell:  # Every NaN would be a new key.
+            self[cell] = state_number(self.name, self.states, cell)
+        return self.get(cell, UNSEEN)
+
+    def _typed(self, cell: str) -> int:
+        """Spreadsheets change the case of true and false, and write 1 as 1.0."""
+        texts = [str(state).strip() for state in self.states]
+        for spelling in str, str.casefold, as_number:
+            spellings = list(map(spelling, texts))
+            if spelling(cell) is not None and spellings.count(spelling(cell)) == 1:
+                return spellings.index(spelling(cell))
+        if cell.casefold() in _MISSING:
+            return UNSEEN
+        return state_number(self.name, self.states, cell)
+
+
+def _put(graph: Graph, cases: Cases, row: int, numbering: _Numbering, value: Any) -> int:
+    """One cell of any kind. Returns its state, which is UNSEEN for soft evidence."""
+    name, states = numbering.name, numbering.states
+    try:
+        if not is_soft(states, value):
+            return numbering[value]
+        v = graph.index[name]
+        if v not in cases.likelihoods:
+            cases.likelihoods[v] = np.ones((len(cases), len(states)))
+        cases.likelihoods[v][row] = likelihood(name, states, value)
+    except InputError as error:
+        raise type(error)(f"{cases.place(row)}: {error}") from None
+    return UNSEEN
+
+
+def _from_dicts(graph: Graph, rows: list[Any], keep: Sequence[str]) -> Cases:
+    rows = [row or {} for row in rows]
+    names = [name for name in {name: None for row in rows for name in row} if name not in keep]
+    nodes = graph.find_all(names)
+    cases = Cases(nodes, np.full((len(rows), len(nodes)), UNSEEN))
+    cases.labels = {name: [row.get(name, "") for row in rows] for name in keep}
+    known = {graph.names[v]: (i, _Numbering(graph, v)) for i, v in enumerate(nodes)}
+    cells, width = memoryview(cases.states.reshape(-1)), len(nodes)
+    for row, evidence in enumerate(rows):
+        start = row * width
+        for name, value in evidence.items():
+            try:
+                column, numbering = known[name]
+                cells[start + column] = numbering[value]
+            except KeyError:
+                continue  # A kept label.
+            except (TypeError, InputError):
+                cells[start + column] = _put(graph, cases, row, numbering, value)
+    return cases
+
+
+def _from_columns(
+    graph: Graph, source: Mapping[str, Any], keep: Sequence[str], table: Table | None = None
+) -> Cases:
+    """A column may also be one value, which holds in every row."""
+    for name in keep:
+        if name not in source:
+            raise InputError(f"There is no column {shown(name)} to keep.")
+    lengths = {name: len(cells) for name, cells in source.items() if _is_column(cells)}
+    if len(set(lengths.values())) != 1:
+        raise InputError(f"Expected columns of one length, but their lengths are {shown(lengths)}.")
+    length = max(lengths.values())
+    source = {
+        name: cells if name in lengths else [cells] * length for name, cells in source.items()
+    }
+    nodes = graph.find_all([name for name in source if name not in keep])
+    by_column = np.empty((len(nodes), length), dtype=np.int64)
+    cases = Cases(nodes, by_column.T, labels={name: list(source[name]) for name in keep})
+    if table:
+        cases.path, cases.lines = table.path, table.lines
+    for v, states in zip(nodes, by_column, strict=True):
+        numbering, cells = _Numbering(graph, v), source[graph.names[v]]
+        cells = cells.tolist() if hasattr(cells, "tolist") else cells
+        try:
+            states[:] = np.fromiter(map(numbering.__getitem__, cells), np.int64, length)
+        except (TypeError, InputError):
+            states[:] = [_put(graph, cases, row, numbering, cell) for row, cell in enumerate(cells)]
+    cases.states = np.ascontiguousarray(cases.states)
+    return cases
+
+
+def _is_column(cells: Any) -> bool:
+    return hasattr(cells, "__len__") and not isinstance(cells, str | Mapping)
+
+
+def _from_file(graph: Graph, path: str | os.PathLike[str], keep: Sequence[str]) -> Cases:
+    table = read_table(path, [*graph.names, *keep], keep_empty=True)
+    if not any(table.header):
+        raise InputError(f"{table.path} needs a header that names the observed nodes.")
+    if not table.rows:
+        raise InputError(f"{table.path} has no evidence below its header.")
+    folded = {name.casefold(): name for name in [*keep, *graph.names]}
+    present = [name for name in [*graph.names, *keep] if name in table.header]
+    present += [folded[cell.casefold()] for cell in table.header if cell.casefold() in folded]
+    names: dict[int | None, str] = {}
+    for name in present:
+        if name not in names.values():
+            names.setdefault(table.find(name), name)
+    kept = list(keep)
+    for i, cell in enumerate(table.header):
+        if i in names:
+            continue
+        if cell.casefold() in folded:
+            raise InputError(f"{table.path}: column {shown(cell)} is repeated or ambiguous.")
+        if i == 0 and not cell:  # Row labels, as pandas and R write them.
+            names[0] = ""
+            kept.insert(0, "")
+        elif cell or any(row[i] for row in table.rows):
+            raise InputError(
+                f"{table.path}, header: {unknown_node(cell, graph.names)} If the column is a "
+                "label and not evidence, name it with --keep (in Python, keep=)."
+            )
+    empty_lines = _settle_empty_rows(table, path, labelled=bool(kept))
+    source = {name: [row[i] for row in table.rows] for i, name in names.items() if i is not None}
+    cases = _from_columns(graph, source, kept, table)
+    cases.empty_lines = empty_lines
+    return cases
+
+
+def _settle_empty_rows(table: Table, path: str | os.PathLike[str], labelled: bool) -> list[int]:
+    """Keep the empty rows that stand for a case with nothing observed, and return their lines.
+
+    Those are rows of bare separators, and blank lines above the last value of a lone column.
+    Where rows carry labels, an empty row is only a gap.
+    """
+    text = Path(path).read_bytes().splitlines() if os.path.isfile(path) else []
+    bare = {number for number, line in enumerate(text, 1) if not line.strip(b',;\t" ')}
+    rows = dict(zip(table.lines, table.rows, strict=True))
+    for line, step in (table.lines[0], -1), (table.lines[-1], 1):
+        while (line := line + step) in bare:
+            rows[line] = [""] * len(table.header)
+
+    def counts(line: int) -> bool:
+        written = line not in bare or bool(text[line - 1].strip(b" "))
+        return not labelled and (written or (len(table.header) == 1 and line < table.lines[-1]))
+
+    table.lines = [line for line in sorted(rows) if any(rows[line]) or counts(line)]
+    table.rows = [rows[line] for line in table.lines]
+    return [line for line in table.lines if not any(rows[line])]

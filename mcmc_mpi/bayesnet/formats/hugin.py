@@ -1,0 +1,97 @@
+"""Read Hugin's NET language."""
+
+import itertools
+import math
+import re
+
+from mcmc_mpi.bayesnet.formats.scanning import Scanner
+from mcmc_mpi.bayesnet.names import shown
+from mcmc_mpi.bayesnet.network import Network
+
+_COMMENT = r"%[^\n]*+"
+_BLOCK = re.compile(r"(?P<kind>[A-Za-z]++)(?P<head>[^{}=]*+)\{(?P<body>[^{}]*+)\}")
+_ATTRIBUTE = re.compile(r"(?P<key>\w++)\s*+=(?P<value>[^;=]*+)(?:;|$)|(?P<other>\w++)\s*+=[^;]*+;")
+_CLASS = re.compile(r"\s*+class\s++(\w++)\s*+\{")
+_FAMILY = re.compile(r"\s*+\(([^|()]*+)(?:\|([^|()]*+))?\)\s*+")
+_BRACKETS = str.maketrans("()", "  ")
+_MAY_HOLD_EQUALS = ("model_data", "model_nodes")
+
+Attributes = dict[str, tuple[list[str], int]]
+
+
+def read_net(path: str, text: str) -> Network:
+    file = Scanner(path, text, _COMMENT)
+    potentials = []
+    for block in _blocks(file):
+        words = [block["kind"], *file.words(block["head"])]
+        if words[0] == "potential":
+            potentials.append(block)
+        elif words[:-1] in (["node"], ["discrete", "node"]):
+            file.declare(words[-1], _states(_attributes(file, block, words[-1])), block.start())
+        elif words == ["net"]:
+            file.name = " ".join(_attributes(file, block).get("name", ([file.name], 0))[0])
+        elif {"continuous", "decision", "utility", "function", "instance", "temporal"} & {*words}:
+            raise file.error(
+                block.start(),
+                f"{shown(' '.join(words))} is not supported: only discrete chance nodes are read.",
+            )
+        else:
+            raise file.unexpected(block.start(), "'net', 'node' or 'potential'")
+    for block in potentials:
+        _potential(file, block)
+    return file.network(tolerance=1e300)  # Rows are weights.
+
+
+def _blocks(file: Scanner) -> list[re.Match[str]]:
+    start, stop, pattern = 0, len(file.text), _BLOCK
+    if wrapper := _CLASS.match(file.text):
+        file.name, start, stop = wrapper[1], wrapper.end(), len(file.text.rstrip()) - 1
+        if file.text[stop] != "}":
+            raise file.error(wrapper.start(1), "The class is never closed.")
+        pattern = re.compile(_BLOCK.pattern + r"|\w++\s*+=[^;{}]*+;")
+    expected = "a whole 'net', 'node' or 'potential' block"
+    return [block for block in file.statements(pattern, start, stop, expected) if block["kind"]]
+
+
+def _attributes(file: Scanner, block: re.Match[str], node: str = "") -> Attributes:
+    found: Attributes = {}
+    for part in file.statements(_ATTRIBUTE, *block.span("body"), "'name = value;'", node):
+        key = part["key"] or part["other"]
+        if part["other"] and key not in _MAY_HOLD_EQUALS:
+            raise file.error(part.start(), f"A semicolon is missing after {shown(key)}.")
+        if key in found and key in ("states", "data"):
+            raise file.error(part.start(), f"Node {shown(node)} has {shown(key)} twice.")
+        found[key] = file.words((part["value"] or "").translate(_BRACKETS)), part.start()
+    return found
+
+
+def _states(attributes: Attributes) -> list[str]:
+    """The labels or, where Hugin leaves them blank, what it would show."""
+    labels, values, subtype = (
+        attributes.get(key, ([], 0))[0] for key in ("states", "state_values", "subtype")
+    )
+    if any(labels):
+        return labels
+    if subtype == ["boolean"]:
+        return ["false", "true"]
+    if subtype == ["interval"]:
+        return [f"{low} - {high}" for low, high in itertools.pairwise(values)]
+    return values or [str(i) for i in range(len(labels))]
+
+
+def _potential(file: Scanner, block: re.Match[str]) -> None:
+    header = _FAMILY.fullmatch(block["head"])
+    if not header or len(file.words(header[1])) != 1:
+        raise file.unexpected(block.start(), "'potential ( node | parents )'")
+    name, parents = file.words(header[1])[0], file.words(header[2] or "")
+    size = math.prod(file.shape(name, parents, block.start()))
+    attributes = _attributes(file, block, name)
+    if "data" not in attributes:
+        reason = ": expressions are not supported" if "model_data" in attributes else ""
+        raise file.error(block.start(), f"Node {shown(name)} has no table of data{reason}.")
+    words, place = attributes["data"]
+    if len(words) != size:
+        raise file.error(
+            place, f"The table of {shown(name)} needs {size} numbers, not {len(words)}."
+        )
+    file.define(name, parents, file.numbers(name, words, place), block.start())

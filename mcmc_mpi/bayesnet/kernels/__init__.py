@@ -1,0 +1,1 @@
+"""The loops of inference: plain Python on arrays, compiled on request."""

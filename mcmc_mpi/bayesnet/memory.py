@@ -1,0 +1,40 @@
+"""Refuse work that would not fit in memory, before it starts."""
+
+import os
+
+from mcmc_mpi.errors import InputError
+
+_VARIABLE = "MCMC_MPI_BN_MEMORY_GB"
+_TRIFLE = 2**24  # Bytes that are not worth a check.
+
+
+class TooLarge(InputError):
+    """An exact answer would need more memory than there is."""
+
+
+def require(size: float, what: str = "This query", at_least: bool = False) -> None:
+    """Raise unless `size` bytes are there to be had."""
+    if size > _TRIFLE and size > (limit := _limit()):
+        raise TooLarge(
+            f"{what} would need {'at least ' if at_least else ''}{_amount(size)} of memory, and "
+            f"the limit is {_amount(limit)} (set by {_VARIABLE}, or else half of what is free)."
+        )
+
+
+def _limit() -> float:
+    if text := os.environ.get(_VARIABLE):
+        try:
+            return float(text) * 1e9
+        except ValueError:
+            raise InputError(f"{_VARIABLE} must be a number of gigabytes, not {text!r}.") from None
+    import psutil
+
+    return float(psutil.virtual_memory().available) / 2
+
+
+def _amount(size: float) -> str:
+    for unit in "MB", "GB", "TB":
+        if size < 1e9:
+            return f"{size / 1e6:.3g} {unit}"
+        size /= 1000
+    return f"{size / 1e6:.3g} PB"
