@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,8 +74,16 @@ def stream(stored: Stored, columns: list[Column], step: int) -> Iterator[Floats]
         yield stored.read(variable, slice(None, None, step), place or ...)
 
 
-def read_block(stored: Stored, name: str, chains: slice, draws: slice, part: Any = ...) -> Floats:
+def read_block(
+    stored: Stored, name: str, chains: slice, draws: slice, part: slice = slice(None)
+) -> Floats:
     """Like `Stored.read`, for some of the chains: one draw of them all may not fit in memory."""
     known = name in stored.parameters or name in stored.derived
     dataset = stored.file[dataset_path(name if known else LOG_DENSITY)]
-    return np.asarray(dataset[chains, slice(*draws.indices(stored.draws)), part])
+    rows = chains, slice(*draws.indices(stored.draws))
+    if dataset.ndim == 2:
+        return np.asarray(dataset[rows])
+    if dataset.chunks[2] > 1:
+        return np.asarray(dataset[(*rows, part)])
+    # HDF5 spends kilobytes on each chunk that one read touches.
+    return np.stack([dataset[(*rows, i)] for i in range(dataset.shape[2])[part]], axis=2)

@@ -1,15 +1,19 @@
 """The effective sample size of a set of chains, by Geyer's initial monotone sequence."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mcmc_mpi.arrays import Floats
 from mcmc_mpi.lanes.jit import lean_kernel
 
+Spectra = NDArray[np.complex128]
+
 _LAGS_AT_ONCE = 32
-_DIRECT_LAGS = 128  # Beyond these, one Fourier transform of all lags is cheaper.
-_TRANSFORM_BATCH = 1 << 18
+_DIRECT_LAGS = 192  # Beyond these, Fourier transforms are cheaper.
+_PIECE = 1 << 19  # A longer chain is transformed in pieces, to bound the memory.
 
 
 def effective_size(chains: Floats) -> float:
@@ -21,21 +25,27 @@ def effective_size(chains: Floats) -> float:
     chains -= means[:, None]
     between = means.var(ddof=1)
 
-    # Well-mixed chains need only their first few lags.
-    products = np.zeros(0)
-    while True:
-        more = np.zeros(_LAGS_AT_ONCE)
-        _add_lagged_products(chains, products.size, more)
-        products = np.concatenate([products, more])[:length]
+    for products in _ever_more_products(chains):
         correlations = _correlations(products / chains.size, between, length)
         if products.size == length or (_pair_sums(correlations) <= 0).any():
-            break
-        if products.size >= _DIRECT_LAGS or correlations[-1] > 0.2:
-            correlations = _correlations(_all_products(chains) / chains.size, between, length)
             break
     if np.isnan(correlations).any():
         return math.nan
     return chains.size / max(_correlation_time(correlations, length), 1 / math.log10(chains.size))
+
+
+def _ever_more_products(chains: Floats) -> Iterator[Floats]:
+    """Sums of x[i] * x[i + lag] for the first lags, then for more: most chains need only a few."""
+    length = chains.shape[1]
+    products = np.zeros(0)
+    while products.size < _DIRECT_LAGS:
+        more = np.zeros(_LAGS_AT_ONCE)
+        _add_lagged_products(chains, products.size, more)
+        products = np.concatenate([products, more])[:length]
+        yield products
+        if products[-1] > 0.4 * products[0]:
+            break
+    yield _all_products(chains)
 
 
 def _correlations(covariances: Floats, between: float, length: int) -> Floats:
@@ -81,16 +91,35 @@ def _add_lagged_products(chains: Floats, first_lag: int, sums: Floats) -> None:
 
 
 def _all_products(chains: Floats) -> Floats:
-    """The same sums for every lag. Power spectra add, so one inverse transform is enough."""
+    """The same sums for every lag, from the cross spectra of pieces of each chain.
+
+    Spectra add, so all pairs of pieces that are equally far apart share one inverse transform.
+    """
     length = chains.shape[1]
-    padded = min(odd << (2 * length // odd).bit_length() for odd in (1, 3, 5, 9, 15, 25))
-    power = np.zeros(padded // 2 + 1)
-    batch = max(_TRANSFORM_BATCH // padded, 1)
+    piece = min(_PIECE, *(odd << (length // odd).bit_length() for odd in (1, 3, 5, 9, 15, 25)))
+    count = math.ceil(length / piece)
+    spectra = np.zeros((count, piece + 1), np.complex128)
+    batch = min(max((1 << 16) // length, 1), len(chains))
+    transforms = np.empty((count, batch, piece + 1), np.complex128)
     for start in range(0, len(chains), batch):
-        parts = np.fft.rfft(chains[start : start + batch], padded).view(np.float64)
-        parts *= parts
-        squares = parts.sum(axis=0) if len(parts) > 1 else parts[0]
-        power += squares[::2]
-        power += squares[1::2]
-        del parts, squares
-    return np.fft.irfft(power, padded)[:length]
+        rows = chains[start : start + batch]
+        own = transforms[:, : len(rows)]
+        for at in range(count):
+            np.fft.rfft(rows[:, at * piece : (at + 1) * piece], 2 * piece, out=own[at])
+            for apart in range(at + 1):
+                _add_cross_spectra(own[at - apart], own[at], spectra[apart])
+    del transforms, own
+    products = np.zeros((count, piece))
+    for apart, spectrum in enumerate(spectra):
+        circular = np.fft.irfft(spectrum)
+        products[apart] += circular[:piece]
+        if apart:
+            products[apart - 1] += circular[piece:]
+    return products.ravel()[:length]
+
+
+@lean_kernel
+def _add_cross_spectra(earlier: Spectra, later: Spectra, total: Spectra) -> None:
+    for row in range(len(earlier)):
+        for i in range(total.size):
+            total[i] += earlier[row, i].conjugate() * later[row, i]

@@ -10,9 +10,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from mcmc_mpi.analysis.columns import Column, all_shapes, read_block, stream
+from mcmc_mpi.analysis.verdict import FEW_CHAINS
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.storage.reader import Stored
 
@@ -68,13 +69,14 @@ def corner_plot(stored: Stored, columns: list[Column], remark: str, area: SubFig
         axes.xaxis.set_label_coords(0.5, -0.65 / panel)
         axes.yaxis.set_label_coords(-0.65 / panel, 0.5)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.get_offset_text().set_fontsize(7)
+            if isinstance(axis.get_major_formatter(), ScalarFormatter):
+                axis.set_major_formatter("{x:z.12g}")  # An offset would overlap the next panel.
 
 
 def _limits(values: Floats) -> tuple[float, float]:
     """The range of the draws, without far outliers, and never empty."""
-    low, inner_low, inner_high, high = np.quantile(values, [0.0005, 0.05, 0.95, 0.9995])
-    reach = 1.5 * (inner_high - inner_low)
+    low, inner_low, inner_high, high = np.quantile(values, [0.0005, 0.01, 0.99, 0.9995])
+    reach = (inner_high - inner_low) / 2
     low, high = max(low, inner_low - reach), min(high, inner_high + reach)
     if high - low <= 1e-12 * abs(high):
         pad = 0.05 * abs(high) or 1
@@ -102,16 +104,15 @@ def chain_plots(
     )
     step = _step(stored, _CHAIN_DRAWS)
     for place, draws in enumerate(stream(stored, columns, step)):
-        chains = _telling_chains(draws)
         ratios = [2.5, 1][: len(views)]
         cells = grid[place].subgridspec(1, len(views), width_ratios=ratios, wspace=0.05)
         for cell, view in enumerate(views):
             axes = area.add_subplot(cells[cell])
             axes.tick_params(labelsize=8)
             if view == "trace":
-                _trace(axes, draws[chains], step)
+                _trace(axes, draws[_telling_chains(draws)], step)
             else:
-                _ranks(axes, draws, chains)
+                _ranks(axes, draws)
             if cell == 0:
                 axes.set_title(_short(columns[place].name, 30), fontsize=10, pad=3, y=1, **_PLAIN)
             if place >= len(columns) - across:
@@ -119,12 +120,11 @@ def chain_plots(
 
     title = " and ".join(f"{view}s" for view in views).capitalize() + remark
     keys = []
-    if stored.chains > _CHAINS_SHOWN:
-        keys.append(
-            f"{_CHAINS_SHOWN} of {stored.chains:,} chains, from the lowest mean to the highest."
-        )
+    if "trace" in views and stored.chains > _CHAINS_SHOWN:
+        keys.append(f"Traces: {_CHAINS_SHOWN} of {stored.chains:,} chains, the extremes included.")
     if "rank" in views:
-        keys.append("Ranks: a row a chain; white is even, red twice its share, blue none.")
+        row = "chain" if stored.chains <= FEW_CHAINS else "group of chains"
+        keys.append(f"Ranks: each row is a {row}; white is even, red too many, blue too few.")
     height = _inches(area)[1]
     area.suptitle(title, y=1 - 0.1 / height)
     area.text(0.5, 1 - 0.52 / height, " ".join(keys), ha="center", fontsize=9, color="0.35")
@@ -149,13 +149,21 @@ def _trace(axes: Axes, draws: Floats, step: int) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(3))
 
 
-def _ranks(axes: Axes, draws: Floats, chains: Ints) -> None:
-    """Each chain's share of the pooled ranks, which is even where the chains agree."""
-    bins = int(np.clip(draws.shape[1] // 30, 4, _RANK_BINS))
+def _ranks(axes: Axes, draws: Floats) -> None:
+    """Each chain's share of the pooled ranks, which is even where the chains agree.
+
+    One of many short chains is uneven by chance. So those are grouped by the mean of their first
+    half, and a row is a group's second half: even, unless chains are stuck or drifting.
+    """
+    rows = list(draws)
+    if len(draws) > FEW_CHAINS:
+        half = draws.shape[1] // 2
+        groups = np.array_split(np.argsort(draws[:, :half].sum(axis=1)), _CHAINS_SHOWN)
+        rows = [draws[group, half:].ravel() for group in groups]
+    bins = int(np.clip(rows[0].size // 30, 4, _RANK_BINS))
     edges = np.sort(draws, axis=None)[np.arange(1, bins) * draws.size // bins]
-    counts = [np.bincount(np.searchsorted(edges, draws[i]), minlength=bins) for i in chains]
-    shares = np.array(counts) * bins / draws.shape[1]
-    axes.pcolormesh(shares, cmap="RdBu_r", vmin=0, vmax=2)
+    shares = [np.bincount(np.searchsorted(edges, row), minlength=bins) / row.size for row in rows]
+    axes.pcolormesh(np.array(shares), cmap="RdBu_r", vmin=0, vmax=2 / bins)
     axes.set(xticks=[], yticks=[])
 
 
@@ -173,8 +181,9 @@ def band_plot(stored: Stored, name: str, area: SubFigure) -> None:
     few = low.size <= 100
     axes.plot(middles, line, ".-" if few else "-", color=_COLOUR, lw=0.8, label="median")
     if (observed := stored.observed.get(name)) is not None:
-        style: dict[str, Any] = {"markersize": 6 if few else 1.5, "rasterized": not few}
-        axes.plot(observed.ravel(), ".", color="#c4451c", label="observed", zorder=1.5, **style)
+        dots = {"markersize": 8 if few else 3, "markeredgewidth": 0, "rasterized": not few}
+        style: dict[str, Any] = {"alpha": min(max(3000 / low.size, 0.1), 1), "zorder": 0.5, **dots}
+        axes.plot(observed.ravel(), ".", color="#e0702a", label="observed", **style)
     axes.margins(x=0.01)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("index" if len(all_shapes(stored)[name]) == 1 else "index, flattened")

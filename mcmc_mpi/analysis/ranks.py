@@ -34,14 +34,8 @@ def sort_with_order(values: Floats) -> tuple[Floats, Ints]:
     packed above its index, and the few values that those bits cannot tell apart are then mended.
     """
     index_bits = values.size.bit_length()
-    order = values.view(np.int64) >> 63
-    order &= np.iinfo(np.int64).max
-    order ^= values.view(np.int64)  # Now the integers are in the order of the floats.
-    order >>= 1
-    order -= order.min()
-    order >>= max(int(order.max()).bit_length() + index_bits - 63, 0)
-    order <<= index_bits
-    order |= np.arange(values.size)
+    order = np.empty(values.size, np.int64)
+    _pack(values.view(np.int64), index_bits, order)
     order.sort()
     order &= (1 << index_bits) - 1
     rising = values[order]
@@ -50,6 +44,20 @@ def sort_with_order(values: Floats) -> tuple[Floats, Ints]:
         order = np.argsort(values)
         rising = values[order]
     return rising, order
+
+
+@lean_kernel
+def _pack(bits: Ints, index_bits: int, keys: Ints) -> None:
+    lowest, highest = 1 << 62, -(1 << 62)
+    for i in range(bits.size):
+        # Flipping the negative ones puts the integers in the order of the floats.
+        keys[i] = (bits[i] ^ (bits[i] >> 63 & 0x7FFF_FFFF_FFFF_FFFF)) >> 1
+        lowest, highest = min(lowest, keys[i]), max(highest, keys[i])
+    dropped = 0
+    while (highest - lowest) >> dropped >> (63 - index_bits):
+        dropped += 1
+    for i in range(bits.size):
+        keys[i] = (keys[i] - lowest) >> dropped << index_bits | i
 
 
 @lean_kernel

@@ -51,6 +51,7 @@ def assess(stored: Stored) -> Assessment:
     lost, calls = status.after_warmup.nans + status.after_warmup.failures, status.after_warmup.calls
     tolerated = DISTORTING_SHARE * calls
     distorted = lost > tolerated
+    hopeless = lost > tolerated + 6 * math.sqrt(tolerated) + 10  # Far beyond chance.
     converged = status.complete and not (problems or distorted or status.report.warnings)
 
     warnings = []
@@ -59,6 +60,8 @@ def assess(stored: Stored) -> Assessment:
         warnings.append(
             f"The run is {stage}. If it has stopped, run the same command again to resume it."
         )
+    elif status.capped and hopeless:
+        warnings.append("The run stopped: more draws cannot make up for the model's lost calls.")
     elif status.capped and not converged:
         warnings.append(
             f"The run reached its cap of {stored.draws:,} draws a chain without converging. "
@@ -78,7 +81,7 @@ def assess(stored: Stored) -> Assessment:
         warnings=warnings,
         min_ess_bulk=min(_or(row.ess_bulk, 0) for row in found.values()),
         shortfall=shortfall,
-        hopeless=lost > tolerated + 6 * math.sqrt(tolerated) + 10,
+        hopeless=hopeless,
         parameters=found,
     )
 
@@ -151,8 +154,8 @@ def _judge_draws(stored: Stored, found: dict[str, Diagnostics]) -> tuple[list[st
         if low := sorted((n for n in found if sizes[n] < floor), key=sizes.__getitem__):
             advice = "" if problems else f" Extend the run with {more}."
             problems.append(
-                f"{kind} ESS is as low as {int(sizes[low[0]]):,} for {_some(low)} and should be "
-                f"at least {floor:,}.{advice}"
+                f"{kind} ESS is as low as {min(round(sizes[low[0]]), floor - 1):,} for "
+                f"{_some(low)} and should be at least {floor:,}.{advice}"
             )
     return problems, shortfall if problems else 1.0
 

@@ -71,6 +71,12 @@ def test_awkward_values(change):
     assert_as_in_arviz(change(correlated(4, 3001, 0.8)))
 
 
+@pytest.mark.parametrize("correlation", [0.98, 0.9999])
+def test_long_chains_are_transformed_in_pieces(monkeypatch, correlation):
+    monkeypatch.setattr("mcmc_mpi.analysis.ess._PIECE", 4096)
+    assert_as_in_arviz(correlated(2, 40_001, correlation))
+
+
 def test_units_do_not_matter():
     draws = correlated(4, 500, 0.9)
     assert diagnose(draws * 1e-20).mcse_mean * 1e20 == pytest.approx(diagnose(draws).mcse_mean)
