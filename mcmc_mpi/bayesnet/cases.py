@@ -1,20 +1,22 @@
 """Read many cases, or the slices of a time series, from any of the forms that users hold."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.bayesnet.case_files import read_columns
 from mcmc_mpi.bayesnet.evidence import as_number, is_soft, likelihood, state_number
 from mcmc_mpi.bayesnet.graph import Graph
 from mcmc_mpi.bayesnet.kernels.space import UNSEEN
-from mcmc_mpi.bayesnet.names import shown, unknown_node
+from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.errors import InputError
-from mcmc_mpi.tables import Table, read_table
+from mcmc_mpi.tables import Table
 
 _MISSING = frozenset({"", "?", "*", "na", "n/a", "#n/a", "nan", "null"})
 
@@ -53,7 +55,7 @@ def read_cases(
         raise InputError(f"Expected a CSV file, rows or columns of evidence, not {shown(source)}.")
     if not isinstance(source, np.ndarray):
         source = list(source)
-        if all(isinstance(row, dict) or row is None or isinstance(row, Mapping) for row in source):
+        if all(issubclass(kind, Mapping | NoneType) for kind in set(map(type, source))):
             return _from_dicts(graph, source, keep)
         source = np.array(source, dtype=object)
     names = graph.names if columns is None else [columns] if isinstance(columns, str) else columns
@@ -130,24 +132,41 @@ def _put(graph: Graph, cases: Cases, row: int, numbering: _Numbering, value: Any
     return UNSEEN
 
 
+class _Pairs(dict[tuple[str, Any], int]):
+    """A node and a cell, as one number: the state, and the node's column in order of appearance."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.columns: dict[str, tuple[int, _Numbering]] = {}
+
+    def __missing__(self, pair: tuple[str, Any]) -> int:
+        name, cell = pair
+        if name not in self.columns:
+            self.columns[name] = len(self.columns), _Numbering(self.graph, self.graph.find(name))
+        column, numbering = self.columns[name]
+        self[pair] = number = (column << 32) + numbering[cell] - UNSEEN
+        return number
+
+
 def _from_dicts(graph: Graph, rows: list[Any], keep: Sequence[str]) -> Cases:
-    rows = [row or {} for row in rows]
-    names = [name for name in {name: None for row in rows for name in row} if name not in keep]
-    nodes = graph.find_all(names)
-    cases = Cases(nodes, np.full((len(rows), len(nodes)), UNSEEN))
-    cases.labels = {name: [row.get(name, "") for row in rows] for name in keep}
-    known = {graph.names[v]: (i, _Numbering(graph, v)) for i, v in enumerate(nodes)}
-    cells, width = memoryview(cases.states.reshape(-1)), len(nodes)
-    for row, evidence in enumerate(rows):
-        start = row * width
-        for name, value in evidence.items():
-            try:
-                column, numbering = known[name]
-                cells[start + column] = numbering[value]
-            except KeyError:
-                continue  # A kept label.
-            except (TypeError, InputError):
-                cells[start + column] = _put(graph, cases, row, numbering, value)
+    labels: dict[str, Sequence[Any]] = {
+        name: [(row or {}).get(name, "") for row in rows] for name in keep
+    }
+    if keep or set(map(type, rows)) != {dict}:
+        rows = [{name: row[name] for name in row or () if name not in keep} for row in rows]
+    pairs = _Pairs(graph)
+    try:
+        items = itertools.chain.from_iterable(map(dict.items, rows))
+        numbers = np.fromiter(map(pairs.__getitem__, items), np.int64)
+    except (TypeError, InputError):  # Soft evidence, or a fault to locate.
+        names = dict.fromkeys(itertools.chain.from_iterable(rows))
+        cases = _from_columns(graph, {name: [row.get(name) for row in rows] for name in names}, ())
+    else:
+        nodes = graph.find_all(list(pairs.columns))
+        cases = Cases(nodes, np.full((len(rows), len(nodes)), UNSEEN))
+        owners = np.arange(len(rows)).repeat(np.fromiter(map(len, rows), np.int64))
+        cases.states[owners, numbers >> 32] = (numbers & 0xFFFFFFFF) + UNSEEN
+    cases.labels = labels
     return cases
 
 
@@ -186,56 +205,7 @@ def _is_column(cells: Any) -> bool:
 
 
 def _from_file(graph: Graph, path: str | os.PathLike[str], keep: Sequence[str]) -> Cases:
-    table = read_table(path, [*graph.names, *keep], keep_empty=True)
-    if not any(table.header):
-        raise InputError(f"{table.path} needs a header that names the observed nodes.")
-    if not table.rows:
-        raise InputError(f"{table.path} has no evidence below its header.")
-    folded = {name.casefold(): name for name in [*keep, *graph.names]}
-    present = [name for name in [*graph.names, *keep] if name in table.header]
-    present += [folded[cell.casefold()] for cell in table.header if cell.casefold() in folded]
-    names: dict[int | None, str] = {}
-    for name in present:
-        if name not in names.values():
-            names.setdefault(table.find(name), name)
-    kept = list(keep)
-    for i, cell in enumerate(table.header):
-        if i in names:
-            continue
-        if cell.casefold() in folded:
-            raise InputError(f"{table.path}: column {shown(cell)} is repeated or ambiguous.")
-        if i == 0 and not cell:  # Row labels, as pandas and R write them.
-            names[0] = ""
-            kept.insert(0, "")
-        elif cell or any(row[i] for row in table.rows):
-            raise InputError(
-                f"{table.path}, header: {unknown_node(cell, graph.names)} If the column is a "
-                "label and not evidence, name it with --keep (in Python, keep=)."
-            )
-    empty_lines = _settle_empty_rows(table, path, labelled=bool(kept))
-    source = {name: [row[i] for row in table.rows] for i, name in names.items() if i is not None}
+    table, source, kept = read_columns(graph.names, path, keep)
     cases = _from_columns(graph, source, kept, table)
-    cases.empty_lines = empty_lines
+    cases.empty_lines = [n for n, row in zip(table.lines, table.rows, strict=True) if not any(row)]
     return cases
-
-
-def _settle_empty_rows(table: Table, path: str | os.PathLike[str], labelled: bool) -> list[int]:
-    """Keep the empty rows that stand for a case with nothing observed, and return their lines.
-
-    Those are rows of bare separators, and blank lines above the last value of a lone column.
-    Where rows carry labels, an empty row is only a gap.
-    """
-    text = Path(path).read_bytes().splitlines() if os.path.isfile(path) else []
-    bare = {number for number, line in enumerate(text, 1) if not line.strip(b',;\t" ')}
-    rows = dict(zip(table.lines, table.rows, strict=True))
-    for line, step in (table.lines[0], -1), (table.lines[-1], 1):
-        while (line := line + step) in bare:
-            rows[line] = [""] * len(table.header)
-
-    def counts(line: int) -> bool:
-        written = line not in bare or bool(text[line - 1].strip(b" "))
-        return not labelled and (written or (len(table.header) == 1 and line < table.lines[-1]))
-
-    table.lines = [line for line in sorted(rows) if any(rows[line]) or counts(line)]
-    table.rows = [rows[line] for line in table.lines]
-    return [line for line in table.lines if not any(rows[line])]

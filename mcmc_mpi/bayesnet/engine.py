@@ -1,7 +1,8 @@
 """Answer questions about one network: by pruning (dbp) or on its whole junction tree (bp)."""
 
+import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +12,9 @@ from mcmc_mpi.bayesnet.evidence import Findings, code, impossible
 from mcmc_mpi.bayesnet.graph import Graph, State
 from mcmc_mpi.bayesnet.kernels import space as at
 from mcmc_mpi.bayesnet.kernels.lazy import bound, compiled
-from mcmc_mpi.bayesnet.kernels.message import propagate, trace_back
+from mcmc_mpi.bayesnet.kernels.message import propagate, read, trace_back
 from mcmc_mpi.bayesnet.kernels.query import ask
-from mcmc_mpi.bayesnet.kernels.space import LOG_TINY, MAXIMA, SOFT
+from mcmc_mpi.bayesnet.kernels.space import LOG_TINY, LOGS, MAXIMA, PLAIN, SOFT
 from mcmc_mpi.bayesnet.plan import Plan
 
 _MODEST_TERMS_PER_NODE = 4000  # A tree this cheap beats a pruned query for each node.
@@ -36,6 +37,7 @@ class Engine:
         self.lock = threading.Lock()
         self.plan = Plan(graph)
         self.plan.rank()
+        self.plan.fix_certain()
         self.ranks: Ints = self.plan.space.nodes["rank"]
         self._trees: dict[bool, Plan] = {}
 
@@ -57,12 +59,18 @@ class Engine:
         self, given: Findings, targets: Sequence[int], reach: int
     ) -> tuple[Floats, float]:
         """The joint posterior of the targets, flat, and the log total of the nodes in reach."""
+        with self._arranged(given, targets, reach) as plan:
+            table, total = _solve(plan, given, np.array([plan.root]))
+            return table, total + plan.log_scale()
+
+    @contextlib.contextmanager
+    def _arranged(self, given: Findings, targets: Sequence[int], reach: int) -> Iterator[Plan]:
         plan, space = self.plan, self.plan.space
         try:
             plan.enter(given)
             plan.select(targets, reach)
             plan.arrange()
-            return solve_root(plan, given)
+            yield plan
         finally:
             plan.release()
             if plan.space is not space:
@@ -87,12 +95,9 @@ class Engine:
         plan = self.tree(bool(given.likelihoods))
         try:
             plan.enter(given)
-            marginals, total = plan.solve(plan.space.nodes["belief"].copy(), self.starts[-1])
+            return _solve(plan, given, plan.space.nodes["belief"].copy(), size=self.starts[-1])[0]
         finally:
             plan.release()
-        if total == -np.inf:
-            raise impossible(self.graph, given)
-        return marginals
 
     def marginals(self, given: Findings, targets: Sequence[int] | None = None) -> Floats:
         """The targets' marginals, end to end: from the whole tree, or by a pruned query each.
@@ -106,14 +111,38 @@ class Engine:
             if targets is None:
                 return flat
             return np.concatenate([flat[starts[v] : starts[v + 1]] for v in targets])
+        return self._pruned_marginals(given, range(count) if targets is None else targets)
+
+    def _pruned_marginals(self, given: Findings, targets: Sequence[int]) -> Floats:
+        """Descendants go first, since a costly query's tree also serves its ancestors."""
         self.plan.enter(given)
-        parts = []
-        for v in range(count) if targets is None else targets:
+        answer, states = self.plan.space.answer, self.graph.states
+        waiting = dict.fromkeys(sorted(targets, key=self._depths.__getitem__))
+        found: dict[int, Floats] = {}
+        while waiting:
+            v, _ = waiting.popitem()
             if self.ask(len(given.codes), v) > LOG_TINY:
-                parts.append(self.plan.space.answer[: len(self.graph.states[v])].copy())
-            else:
-                parts.append(self.posterior(given, [v], at.CHECKED)[0])
-        return np.concatenate(parts)
+                found[v] = answer[: len(states[v])].copy()
+                continue
+            with self._arranged(given, [v], at.CHECKED) as plan:
+                others = [u for u in plan.order.tolist() if u in waiting]
+                wanted, steps = np.array([plan.root]), plan.steps
+                if others:
+                    plan.add_return()
+                    wanted = np.append(wanted, plan.beliefs(others))
+                    steps = plan.needed_for(wanted)
+                flat, _ = _solve(plan, given, wanted, steps)
+            for u in v, *others:
+                found[u], flat = flat[: len(states[u])], flat[len(states[u]) :]
+                waiting.pop(u, None)
+        return np.concatenate([found[v] for v in targets])
+
+    @cached_property
+    def _depths(self) -> dict[int, int]:
+        depths: dict[int, int] = {}
+        for v in self.graph.order:
+            depths[v] = 1 + max((depths[u] for u in self.graph.families[v][:-1]), default=0)
+        return depths
 
     def most_probable(self, given: Findings) -> dict[str, State]:
         plan = Plan(self.graph)  # Its own, since tracing back leaves every node observed.
@@ -130,9 +159,17 @@ class Engine:
         return {name: states[state] for name, states, state in best}
 
 
-def solve_root(plan: Plan, given: Findings) -> tuple[Floats, float]:
-    size = int(plan.space.factors["size"][plan.root])
-    table, total = plan.solve(plan.space.steps[plan.root : plan.root + 1], size)
+def _solve(
+    plan: Plan, given: Findings, wanted: Ints, steps: Ints | None = None, size: int = 0
+) -> tuple[Floats, float]:
+    """The wanted messages as probabilities, end to end, and their log total."""
+    for mode in PLAIN, LOGS:
+        space = plan.room(mode)
+        out = np.empty(size or space.factors["size"][wanted].sum())
+        compiled(propagate)(space, plan.steps if steps is None else steps, mode)
+        total = compiled(read)(space, wanted, mode, out)
+        if total > LOG_TINY:
+            break
     if total == -np.inf:
         raise impossible(plan.graph, given)
-    return table, total + plan.log_scale()
+    return out, total

@@ -34,7 +34,9 @@ def findings(graph: Graph, evidence: Evidence | None) -> Findings:
     result = Findings([], {})
     for name, value in () if evidence is None else evidence.items():
         v = graph.find(name)
-        if is_soft(graph.states[v], value):
+        if isinstance(value, str) and value in graph.states[v]:
+            result.codes.append(code(v, graph.states[v].index(value)))
+        elif is_soft(graph.states[v], value):
             result.likelihoods[v] = likelihood(name, graph.states[v], value)
             result.codes.append(code(v, SOFT))
         elif (state := state_number(name, graph.states[v], value)) != UNSEEN:

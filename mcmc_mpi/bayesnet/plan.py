@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self, cast
 
 import numpy as np
@@ -13,13 +13,12 @@ from mcmc_mpi.bayesnet import memory
 from mcmc_mpi.bayesnet.evidence import Findings
 from mcmc_mpi.bayesnet.graph import Graph
 from mcmc_mpi.bayesnet.kernels import space as at
-from mcmc_mpi.bayesnet.kernels.lazy import Function, compiled
-from mcmc_mpi.bayesnet.kernels.message import propagate, read
+from mcmc_mpi.bayesnet.kernels.lazy import compiled
 from mcmc_mpi.bayesnet.kernels.ordering import VERTEX, order_greedily
 from mcmc_mpi.bayesnet.kernels.planning import collect, distribute
 from mcmc_mpi.bayesnet.kernels.pruning import observe, prune
 from mcmc_mpi.bayesnet.kernels.query import SEARCH_COST, SEARCH_COST_PER_NODE
-from mcmc_mpi.bayesnet.kernels.space import HOPELESS, LOG_TINY, LOGS, PLAIN, Space
+from mcmc_mpi.bayesnet.kernels.space import HOPELESS, PLAIN, Space
 from mcmc_mpi.bayesnet.kernels.staleness import schedule
 
 _MAX_ATTEMPTS = 24
@@ -27,11 +26,10 @@ _KEPT_VALUES = 2**23  # Room for messages beyond this is given back after use.
 
 
 class Plan:
-    """Use: `enter` evidence, `select` nodes, `arrange` messages, then `solve`."""
+    """Use: `enter` evidence, `select` nodes, `arrange` messages, then compute them in `room`."""
 
-    def __init__(self, graph: Graph, interpreted: bool = False) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.interpreted = interpreted
         self.first = 2 * len(graph.names)  # The first message.
         self.space = _new_space(graph)
         self.terms = 0.0
@@ -47,9 +45,6 @@ class Plan:
         twin.space = Space(*(array.copy() for array in arrays))  # type: ignore[arg-type]
         twin._log_space, twin._likelihoods = None, dict(self._likelihoods)
         return twin
-
-    def run(self, kernel: Function) -> Function:
-        return kernel if self.interpreted else compiled(kernel)
 
     @property
     def root(self) -> int:
@@ -73,7 +68,7 @@ class Plan:
     def enter(self, given: Findings) -> None:
         """Replace the evidence."""
         self.space.lists[at.GIVEN, : len(given.codes)] = given.codes
-        self.run(observe)(self.space, len(given.codes))
+        compiled(observe)(self.space, len(given.codes))
         for v in list(self._likelihoods):
             self.weigh(v, None)
         for v, weights in given.likelihoods.items():
@@ -101,37 +96,47 @@ class Plan:
 
     def select(self, targets: Sequence[int], reach: int) -> None:
         self.space.lists[at.TARGETS, : len(targets)] = targets
-        self.run(prune)(self.space, len(targets), reach)
+        compiled(prune)(self.space, len(targets), reach)
 
     def rank(self) -> None:
         """Order the whole network once. Most queries can reuse that order on their own part."""
         self.select((), at.EVERYTHING)
-        self._attempt(0)
+        self.reorder(compiled(order_greedily), 0)
         self.space.nodes["rank"][self.order] = np.arange(len(self.order))
+
+    def fix_certain(self) -> None:
+        """Treat a node that has only one possible state, such as a known start, as observed."""
+        nodes = self.space.nodes
+        for v in np.flatnonzero(np.bitwise_count(nodes["zeros"]) >= nodes["card"] - 1):
+            table = self.graph.node(int(v)).table
+            possible = np.flatnonzero(table.reshape(-1, table.shape[-1]).any(axis=0))
+            if len(possible) == 1:
+                nodes["state"][v] = nodes["usual"][v] = possible[0]
 
     def arrange(self, uses: int = 1) -> None:
         """Plan the messages toward the targets, searching for an order as long as that pays."""
         cost = SEARCH_COST + SEARCH_COST_PER_NODE * len(self.members)
-        self.terms = self.run(collect)(self.space, HOPELESS)
+        self.terms = compiled(collect)(self.space, HOPELESS)
         if self.terms * uses <= cost:
             return
         best, least = self.order.copy(), self.terms
         for attempt in range(_MAX_ATTEMPTS):
-            terms = self._attempt(attempt)
+            terms = self.reorder(compiled(order_greedily), attempt)
             if terms < least:
                 best, least = self.order.copy(), terms
             if least * uses < 8 * cost * (attempt + 1) or (attempt >= 2 and least > 1e12):
                 break
         self.order[:] = best
-        self.terms = self.run(collect)(self.space, HOPELESS)
+        self.terms = compiled(collect)(self.space, HOPELESS)
 
-    def _attempt(self, attempt: int) -> float:
+    def reorder(self, search: Callable[..., float], attempt: int) -> float:
+        """Replace the order by one attempt's, and return its number of terms."""
         order = self.order.copy()
         count = len(order) + int(self.space.work[at.N_TARGETS])
         while True:
             links = np.zeros((3, 1 << (self._links * (count + 2)).bit_length()), dtype=np.int64)
             vertices, scores = np.zeros(count, VERTEX), np.empty(2 * len(order))
-            terms = self.run(order_greedily)(self.space, attempt, vertices, links, scores)
+            terms = search(self.space, attempt, vertices, links, scores)
             if terms >= 0:
                 return terms
             self._links *= 2
@@ -140,7 +145,7 @@ class Plan:
     def add_return(self, leaf: int = -1) -> None:
         """Also plan the messages back from the root, and every node's belief."""
         self._require_hope()
-        self.run(distribute)(self.space, leaf)
+        compiled(distribute)(self.space, leaf)
 
     def needed_for(self, wanted: Ints, filled: Sequence[int] = ()) -> Ints:
         """The messages that the wanted ones need, other than those that the caller fills."""
@@ -148,7 +153,7 @@ class Plan:
         stale[self.first : self.space.work[at.N_FACTORS]] = 1
         stale[list(filled)] = 0
         steps = np.empty(len(self.steps), dtype=np.int64)
-        return steps[: self.run(schedule)(self.space.factors, wanted, steps)]
+        return steps[: compiled(schedule)(self.space.factors, wanted, steps)]
 
     def _require_hope(self) -> None:
         if self.terms >= HOPELESS:
@@ -185,24 +190,13 @@ class Plan:
             self.space = self.space._replace(values=self.space.values[: self._leaves].copy())
             self._log_space = None
 
-    def solve(self, wanted: Ints, size: int, steps: Ints | None = None) -> tuple[Floats, float]:
-        """The wanted messages as probabilities, and their log total: -inf if impossible."""
-        steps = self.steps if steps is None else steps
-        for mode in PLAIN, LOGS:
-            space = self.room(mode)
-            out = np.empty(size)
-            self.run(propagate)(space, steps, mode)
-            total = self.run(read)(space, wanted, mode, out)
-            if total > LOG_TINY:
-                break
-        return out, total
-
 
 def _new_space(graph: Graph) -> Space:
     """Arrays large enough for any plan. Their pages cost nothing until they are used."""
     n, cards, offsets = len(graph.names), graph.cards, graph.offsets
     nodes = np.zeros(n, at.NODE)
-    nodes["card"], nodes["state"], nodes["slot"] = cards, at.UNSEEN, -1
+    nodes["card"], nodes["slot"] = cards, -1
+    nodes["state"] = nodes["usual"] = at.UNSEEN
     nodes["rank"][np.asarray(graph.order)] = np.arange(n)[::-1]
     zeros = np.flatnonzero(graph.values == 0)
     owners = np.searchsorted(offsets, zeros, "right") - 1

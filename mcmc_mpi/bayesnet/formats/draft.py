@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
-from mcmc_mpi.arrays import Floats
-from mcmc_mpi.bayesnet.graph import ROUNDING, NodeError
+from mcmc_mpi.bayesnet.evidence import as_number
+from mcmc_mpi.bayesnet.graph import ROUNDING, NodeError, repeated
 from mcmc_mpi.bayesnet.names import shown, unknown_node
 from mcmc_mpi.bayesnet.network import Network
 from mcmc_mpi.errors import InputError
@@ -35,32 +33,36 @@ class Draft:
         if not states:
             raise self.error(place, f"Node {shown(name)} has no states.")
         if len(set(states)) < len(states):
-            raise self.error(place, f"Node {shown(name)} has the same state twice.")
+            raise self.error(place, f"Node {shown(name)} has state {repeated(states)} twice.")
         if "\ufffd" in name + "".join(states):
             raise self.error(place, f"Node {shown(name)} is not in UTF-8. Save the file as UTF-8.")
         self.states[name], self.places[name] = states, place
 
     def shape(self, name: str, parents: Sequence[str], place: int) -> list[int]:
         """The shape of a node's table."""
-        for node in (name, *parents):
-            if node not in self.states:
-                role = "" if node == name else f"Node {shown(name)} has an unknown parent. "
-                raise self.error(place, role + unknown_node(node, self.states))
-        return [len(self.states[node]) for node in (*parents, name)]
+        try:
+            return [len(self.states[node]) for node in (*parents, name)]
+        except KeyError:
+            node = next(node for node in (name, *parents) if node not in self.states)
+            role = "" if node == name else f"Node {shown(name)} has an unknown parent. "
+            raise self.error(place, role + unknown_node(node, self.states)) from None
 
     def define(self, name: str, parents: Sequence[str], table: Any, place: int) -> None:
-        self.shape(name, parents, place)
         if name in self.tables:
             raise self.error(place, f"Node {shown(name)} has two tables.")
         self.tables[name], self.places[name] = (parents, table), place
 
-    def numbers(self, name: str, words: Sequence[str], place: int) -> Floats:
+    def numbers(self, name: str, text: str, place: int, count: int | None = None) -> list[float]:
         try:
-            return np.array(words, dtype=np.float64)
-        except ValueError as error:
-            word = str(error).partition(": ")[2][:60]
-            message = f"The table of {shown(name)} holds {word}, which is not a number."
+            numbers = list(map(float, text.split()))
+        except ValueError:
+            word = next(word for word in text.split() if as_number(word) is None)
+            message = f"The table of {shown(name)} holds {shown(word)}, which is not a number."
             raise self.error(place, message) from None
+        if count is not None and len(numbers) != count:
+            message = f"The table of {shown(name)} needs {count} numbers here, not {len(numbers)}."
+            raise self.error(place, message)
+        return numbers
 
     def definition(self) -> dict[str, tuple[Sequence[str], Sequence[str], Any]]:
         if not self.states:

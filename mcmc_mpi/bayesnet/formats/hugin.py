@@ -4,13 +4,15 @@ import itertools
 import math
 import re
 
-from mcmc_mpi.bayesnet.formats.scanning import Scanner
+from mcmc_mpi.bayesnet.formats.scanning import Scanner, statement
 from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.network import Network
 
 _COMMENT = r"%[^\n]*+"
-_BLOCK = re.compile(r"(?P<kind>[A-Za-z]++)(?P<head>[^{}=]*+)\{(?P<body>[^{}]*+)\}")
-_ATTRIBUTE = re.compile(r"(?P<key>\w++)\s*+=(?P<value>[^;=]*+)(?:;|$)|(?P<other>\w++)\s*+=[^;]*+;")
+_BLOCK = r"(?P<kind>[a-z]++)(?P<head>[^{}=]*+)\{(?P<body>[^{}]*+)\}"
+_FILE_PART = statement(_BLOCK)
+_CLASS_PART = statement(_BLOCK + r"|\w++\s*+=[^;{}]*+;")
+_ATTRIBUTE = statement(r"(?P<key>\w++)\s*+=(?P<value>[^;=]*+)(?:;|$)|(?P<other>\w++)\s*+=[^;]*+;")
 _CLASS = re.compile(r"\s*+class\s++(\w++)\s*+\{")
 _FAMILY = re.compile(r"\s*+\(([^|()]*+)(?:\|([^|()]*+))?\)\s*+")
 _BRACKETS = str.maketrans("()", "  ")
@@ -43,19 +45,19 @@ def read_net(path: str, text: str) -> Network:
 
 
 def _blocks(file: Scanner) -> list[re.Match[str]]:
-    start, stop, pattern = 0, len(file.text), _BLOCK
+    start, stop, pattern = 0, len(file.text), _FILE_PART
     if wrapper := _CLASS.match(file.text):
         file.name, start, stop = wrapper[1], wrapper.end(), len(file.text.rstrip()) - 1
         if file.text[stop] != "}":
             raise file.error(wrapper.start(1), "The class is never closed.")
-        pattern = re.compile(_BLOCK.pattern + r"|\w++\s*+=[^;{}]*+;")
+        pattern = _CLASS_PART
     expected = "a whole 'net', 'node' or 'potential' block"
-    return [block for block in file.statements(pattern, start, stop, expected) if block["kind"]]
+    return [block for block in file.statements(pattern, (start, stop), expected) if block["kind"]]
 
 
 def _attributes(file: Scanner, block: re.Match[str], node: str = "") -> Attributes:
     found: Attributes = {}
-    for part in file.statements(_ATTRIBUTE, *block.span("body"), "'name = value;'", node):
+    for part in file.statements(_ATTRIBUTE, block.span("body"), "'name = value;'", node):
         key = part["key"] or part["other"]
         if part["other"] and key not in _MAY_HOLD_EQUALS:
             raise file.error(part.start(), f"A semicolon is missing after {shown(key)}.")
@@ -90,8 +92,4 @@ def _potential(file: Scanner, block: re.Match[str]) -> None:
         reason = ": expressions are not supported" if "model_data" in attributes else ""
         raise file.error(block.start(), f"Node {shown(name)} has no table of data{reason}.")
     words, place = attributes["data"]
-    if len(words) != size:
-        raise file.error(
-            place, f"The table of {shown(name)} needs {size} numbers, not {len(words)}."
-        )
-    file.define(name, parents, file.numbers(name, words, place), block.start())
+    file.define(name, parents, file.numbers(name, " ".join(words), place, size), block.start())

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-import numpy as np
-
-from mcmc_mpi.arrays import Floats
 from mcmc_mpi.bayesnet.dynamic import PREVIOUS, DynamicNetwork
 from mcmc_mpi.bayesnet.formats.draft import Draft
 from mcmc_mpi.bayesnet.names import shown, suggestion, unknown_state
@@ -77,8 +74,8 @@ def _one(draft: Draft, parent: Element, found: list[Element], tag: str, node: st
     return found[0]
 
 
-def _numbers(draft: Draft, name: str, element: Element) -> Floats:
-    return draft.numbers(name, _text(element).split(), _line(element))
+def _numbers(draft: Draft, name: str, element: Element) -> list[float]:
+    return draft.numbers(name, _text(element), _line(element))
 
 
 def _xmlbif(draft: Draft, network: Element) -> Network:
@@ -146,7 +143,7 @@ def _xdsl(draft: Draft, root: Element) -> Network | DynamicNetwork:
     return draft.located(lambda: DynamicNetwork(first, transition, static, draft.name, slices))
 
 
-def _xdsl_table(draft: Draft, name: str, node: Element) -> tuple[Sequence[str], Floats]:
+def _xdsl_table(draft: Draft, name: str, node: Element) -> tuple[Sequence[str], list[float]]:
     tag = "resultingstates" if node.tag == "deterministic" else "probabilities"
     own = _children(draft, node, "state", "parents", tag)
     parents = [parent for element in own["parents"] for parent in _text(element).split()]
@@ -158,4 +155,4 @@ def _xdsl_table(draft: Draft, name: str, node: Element) -> tuple[Sequence[str], 
     for result in results:
         if result not in states:
             raise draft.error(_line(table), unknown_state(name, result, states))
-    return parents, np.equal.outer(np.array(results, str), states).astype(np.float64).ravel()
+    return parents, [float(state == result) for result in results for state in states]

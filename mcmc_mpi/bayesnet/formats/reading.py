@@ -3,7 +3,6 @@
 import gzip
 import os
 import zlib
-from pathlib import Path
 
 from mcmc_mpi.bayesnet.dynamic import DynamicNetwork
 from mcmc_mpi.bayesnet.formats.bif import read_bif
@@ -23,7 +22,7 @@ def load(path: str | os.PathLike[str]) -> Network | DynamicNetwork:
 
     An XDSL file with a temporal plate gives a `DynamicNetwork`.
     """
-    shown, name = printable(os.fspath(path)), Path(path).name.lower()
+    shown, name = printable(os.fspath(path)), os.fspath(path).lower()
     try:
         with gzip.open(path) if name.endswith(".gz") else open(path, "rb") as file:
             data = bytearray()

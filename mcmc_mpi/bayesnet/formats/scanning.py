@@ -14,7 +14,10 @@ MARK = "\0"  # Around the number of a quoted string that was taken out.
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"|"'
 _ESCAPE = re.compile(r'\\(["\\nr])')
 _ESCAPED = {"n": "\n", "r": "\r"}
-_SPACE = re.compile(r"[\s;]*+")
+
+
+def statement(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:{pattern})[\s;]*+|(?P<stray>[^\s;])", re.IGNORECASE)
 
 
 class Scanner(Draft):
@@ -46,21 +49,16 @@ class Scanner(Draft):
         return [self.word(word) for word in found] if MARK in text else found
 
     def statements(
-        self, pattern: re.Pattern[str], start: int, stop: int, expected: str, node: str = ""
+        self, pattern: re.Pattern[str], span: tuple[int, int], expected: str, node: str = ""
     ) -> Iterator[re.Match[str]]:
-        """Matches that cover all of text[start:stop], so that nothing is passed over."""
-        while (start := self._skip(start, stop)) < stop:
-            match = pattern.match(self.text, start, stop)
-            if not match:
-                raise self.unexpected(start, expected + (f" for {shown(node)}" if node else ""))
+        """The matches of a `statement`, which cover the whole span: nothing is passed over."""
+        for match in pattern.finditer(self.text, *span):
+            if match.lastgroup == "stray":
+                owner = f" for {shown(node)}" if node else ""
+                raise self.unexpected(match.start(), expected + owner)
             yield match
-            start = match.end()
 
     def unexpected(self, place: int, expected: str) -> InputError:
         found = self.text[place : place + 200].partition("\n")[0].strip()
         found = re.sub(f" ?({MARK}\\d+{MARK}) ?", lambda mark: f'"{self.word(mark[1])}"', found)
         return self.error(place, f"Expected {expected}, but found {shown(found)}.")
-
-    def _skip(self, start: int, stop: int) -> int:
-        match = _SPACE.match(self.text, start, stop)
-        return match.end() if match else start

@@ -12,6 +12,7 @@ from mcmc_mpi.bayesnet.kernels.space import (
     BLOCK,
     DIGITS,
     INDEX,
+    INNER,
     MAXIMA,
     PLAIN,
     ROOT,
@@ -25,8 +26,8 @@ from mcmc_mpi.bayesnet.kernels.space import (
 def lay_out(space: Space, message: int) -> tuple[int, int, int]:
     """Prepare the loop over a message's unobserved nodes.
 
-    INDEX gets the positions, relative to BASE, for every state of the first axes. Returns how
-    many those are, the first of the remaining axes, and the number of axes.
+    INNER gets one axis to sum over, and INDEX the positions, relative to BASE, for every state of
+    the first axes. Returns how many those are, the first remaining axis, and the number of axes.
     """
     nodes, work, output = space.nodes, space.work, space.factors[message]
     axes = ZERO
@@ -49,6 +50,14 @@ def lay_out(space: Space, message: int) -> tuple[int, int, int]:
                 work[STRIDES + 4 * node["slot"] + side] = stride
             stride *= node["card"]
         work[BASE + side] = base
+
+    work[INNER] = 1
+    if axes and work[STRIDES + 4 * axes - 4] == 0:
+        axes -= 1
+        node = nodes[np.uint64(work[AXES + axes])]
+        node["slot"], work[INNER] = -1, node["card"]
+        for k in range(1, 4):
+            work[INNER + k] = work[STRIDES + 4 * axes + k]
 
     size, outer = ZERO + 1, ZERO
     for axis in range(axes):
@@ -89,27 +98,46 @@ def next_block(work: Ints, outer: int, axes: int) -> bool:
 @inline
 def _add_products(values: Floats, work: Ints, count: int, size: int) -> None:
     out, first, second, third = work[BASE], work[BASE + 1], work[BASE + 2], work[BASE + 3]
+    depth, da, db, dc = work[INNER], work[INNER + 1], work[INNER + 2], work[INNER + 3]
     for j in range(size):
         at = INDEX + 4 * j
-        term = values[np.uint64(first + work[at + 1])] if count else 1.0
-        if count > 1:
-            term *= values[np.uint64(second + work[at + 2])]
-            if count > 2:
-                term *= values[np.uint64(third + work[at + 3])]
-        values[np.uint64(out + work[at])] += term
+        a, b, c = first + work[at + 1], second + work[at + 2], third + work[at + 3]
+        total, left = 0.0, depth
+        if count == 2:
+            while left:
+                total += values[np.uint64(a)] * values[np.uint64(b)]
+                a, b, left = a + da, b + db, left - 1
+        elif count == 3:
+            while left:
+                total += values[np.uint64(a)] * values[np.uint64(b)] * values[np.uint64(c)]
+                a, b, c, left = a + da, b + db, c + dc, left - 1
+        else:
+            while left:
+                total += values[np.uint64(a)] if count else 1.0
+                a, left = a + da, left - 1
+        values[np.uint64(out + work[at])] += total
 
 
 @inline
 def _add_logs(values: Floats, work: Ints, count: int, size: int, mode: int) -> None:
     for j in range(size):
-        term = 0.0
-        for side in range(1, count + 1):
-            term += values[np.uint64(work[BASE + side] + work[INDEX + 4 * j + side])]
         at = np.uint64(work[BASE] + work[INDEX + 4 * j])
-        high, low = (term, values[at]) if term > values[at] else (values[at], term)
-        if mode != MAXIMA and low > high - 40.0:
-            high += math.log1p(math.exp(low - high))
-        values[at] = high
+        high, total = values[at], 1.0  # The sum so far is total * exp(high).
+        for state in range(work[INNER]):
+            term = 0.0
+            for side in range(1, count + 1):
+                start = work[BASE + side] + work[INDEX + 4 * j + side]
+                term += values[np.uint64(start + state * work[INNER + side])]
+            if term == -np.inf:
+                continue
+            if mode != MAXIMA and abs(term - high) < 50.0:
+                ratio = math.exp(-abs(term - high))
+                total = total * ratio + 1.0 if term > high else total + ratio
+            elif term > high:
+                total = 1.0
+            if term > high:
+                high = term
+        values[at] = high + math.log(total) if total > 1.0 else high
 
 
 @kernel

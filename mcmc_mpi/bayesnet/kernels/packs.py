@@ -5,10 +5,10 @@ import numpy as np
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.bayesnet.kernels.lazy import inline, kernel
 from mcmc_mpi.bayesnet.kernels.message import lay_out, next_block
-from mcmc_mpi.bayesnet.kernels.space import BASE, INDEX, TINY, Space
+from mcmc_mpi.bayesnet.kernels.space import BASE, INDEX, INNER, TINY, Space
 from mcmc_mpi.lanes.vector import WIDTH, load, spread, store
 
-_VECTORS = 8
+_VECTORS = 4
 PACK = _VECTORS * WIDTH  # Enough cases to share the cost of laying out each message.
 
 
@@ -65,13 +65,14 @@ def _add_products(wide: Floats, work: Ints, count: int, size: int) -> None:
     for j in range(size):
         at = INDEX + 4 * j
         out = (work[BASE] + work[at]) * _VECTORS
-        first = (work[BASE + 1] + work[at + 1]) * _VECTORS
-        second = (work[BASE + 2] + work[at + 2]) * _VECTORS
-        third = (work[BASE + 3] + work[at + 3]) * _VECTORS
-        for k in range(_VECTORS):
-            term = load(wide, first + k) if count else spread(1.0)
-            if count > 1:
-                term = term * load(wide, second + k)
-            if count > 2:
-                term = term * load(wide, third + k)
-            store(wide, out + k, load(wide, out + k) + term)
+        for state in range(work[INNER]):
+            a = (work[BASE + 1] + work[at + 1] + state * work[INNER + 1]) * _VECTORS
+            b = (work[BASE + 2] + work[at + 2] + state * work[INNER + 2]) * _VECTORS
+            c = (work[BASE + 3] + work[at + 3] + state * work[INNER + 3]) * _VECTORS
+            for k in range(_VECTORS):
+                term = load(wide, a + k) if count else spread(1.0)
+                if count > 1:
+                    term = term * load(wide, b + k)
+                if count > 2:
+                    term = term * load(wide, c + k)
+                store(wide, out + k, load(wide, out + k) + term)

@@ -19,7 +19,6 @@ from mcmc_mpi.bayesnet.kernels.space import (
     SOFT,
     STATE_BITS,
     TARGETS,
-    UNSEEN,
     ZERO,
     Space,
 )
@@ -30,7 +29,8 @@ def observe(space: Space, given: int) -> None:
     """Replace the evidence by the first `given` codes of the list GIVEN."""
     nodes, lists = space.nodes, space.lists
     for i in range(space.work[N_APPLIED]):
-        nodes[lists[APPLIED, i]]["state"] = UNSEEN
+        node = nodes[lists[APPLIED, i]]
+        node["state"] = node["usual"]
     for i in range(given):
         v = lists[GIVEN, i] >> STATE_BITS
         nodes[v]["state"] = lists[GIVEN, i] - (v << STATE_BITS) + SOFT

@@ -43,6 +43,7 @@ NODE = np.dtype(
     [
         ("card", "i8"),  # How many states it has.
         ("state", "i8"),
+        ("usual", "i8"),  # Its state without evidence: UNSEEN, unless only one is possible.
         ("zeros", "i8"),  # Bit s is set if some parent states rule out state s.
         ("rank", "i8"),  # Its place in an elimination order of the whole network.
         ("place", "i8"),  # The same for the plan in hand.
@@ -75,7 +76,8 @@ LISTS = 7
 N_APPLIED, N_TARGETS, N_MEMBERS, N_ORDER, N_FACTORS, N_SCOPES, N_VALUES, ROOT = range(8)
 # Then the loops of one message. An entry of STRIDES or INDEX is four numbers: output, inputs.
 BASE = 8
-AXES = BASE + 4
+INNER = BASE + 4  # The innermost sum: its length, then the inputs' strides.
+AXES = INNER + 4
 DIGITS = AXES + MAX_SCOPE
 STRIDES = DIGITS + MAX_SCOPE
 INDEX = STRIDES + 4 * MAX_SCOPE
