@@ -15,13 +15,13 @@ from mcmc_mpi.lanes.layout import aligned_zeros, blocks_for
 from mcmc_mpi.lanes.vector import WIDTH
 from mcmc_mpi.model import compiled
 from mcmc_mpi.model.data import user_traceback
+from mcmc_mpi.model.external import is_stop_signal
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.model.target import CALLS, EXAMPLES, FAILURES, NANS, RAISED, Target
 from mcmc_mpi.storage.status import Incident
 
 IDLE = -1
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-_STOP_SIGNALS = {2, 10, 15}  # SIGINT, SIGUSR1 and SIGTERM, as a simulator's exit status shows them.
 
 
 class LostCall(Exception):
@@ -34,7 +34,9 @@ class Evaluator:
     def __init__(self, model: Model, data: Any, capacity: int, *, link: bool) -> None:
         self.model, self.capacity, self._reject = model, capacity, False
         function = model.log_likelihood
-        self._function = function if data is None else lambda x: function(x, data)
+        self._function: Callable[[Floats], Any] = (
+            function if data is None else lambda x: function(x, data)
+        )
         self._data = data
         self.first_chain = 0
         self.cancelled = False
@@ -95,7 +97,7 @@ class Evaluator:
         x, log_prior = self.target.x, self.target.log_prior
         inside = np.flatnonzero(log_prior[:places] > -math.inf)
         for prior, where in self.model.priors.uncompiled:
-            for terms in prior.distribution.logpdf(x[np.ix_(where, inside)]):
+            for terms in prior.distribution.logpdf(x[where][:, inside]):
                 log_prior[inside] += np.where(terms < math.inf, terms, -math.inf)
 
     def _call(self, x: Floats) -> Any:
@@ -199,8 +201,7 @@ class Evaluator:
         self._fail(place, failure)
 
     def _fail(self, place: int, error: BaseException) -> None:
-        status = getattr(error, "returncode", None)
-        self.signalled |= isinstance(status, int) and abs(status) % 128 in _STOP_SIGNALS
+        self.signalled |= is_stop_signal(getattr(error, "returncode", None))
         if self.cancelled or not self._reject:
             raise self._error(place, "failed", _describe(error))
         self._record(FAILURES, "failure", place, lambda: _describe(error))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.model.external import External
 from mcmc_mpi.model.priors import Priors, is_bounds
 
 MAX_PARAMETERS = 2_000
@@ -82,6 +83,12 @@ class Model:
                 given.append(prior)
         self._check_names_and_sizes()
         self.priors = Priors(self.names, given)
+        self.program: External | None = None
+        if isinstance(log_likelihood, External):
+            if vectorized or isolate is False:
+                raise InputError("an external program cannot be vectorized or have isolate=False")
+            self.log_likelihood = self.program = log_likelihood.for_parameters(self.names)
+            self.isolate = True
 
     @property
     def derived_size(self) -> int:

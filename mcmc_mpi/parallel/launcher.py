@@ -4,7 +4,11 @@ import os
 
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("PMI_RANK", "PMI_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
-_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "OPAL_", "ORTE_", "PRTE_", "HYDRA_", "HYDI_", "MPI_LOCAL")
+_PREFIXES = (
+    *("PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "MPIR_CVAR_"),
+    *("OMPI_", "OPAL_", "ORTE_", "PRTE_"),
+    *("SLURM_STEP", "SLURM_PMI", "SLURM_MPI_TYPE", "SLURM_PROCID", "SLURM_LOCALID"),
+)
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -35,10 +39,7 @@ def is_launched() -> bool:
 
 def launcher_variables() -> list[str]:
     """Those that would make a child program try to join this job."""
-    step = ("SLURM_STEP_", "SLURM_STEPID", "SLURM_PMI", "SLURM_MPI_TYPE", "MPIR_CVAR_CH3_INTERFACE")
-    own = ("OMPI_ALLOW_RUN_AS_ROOT",)
-    names = (name for name in os.environ if name.startswith(_PREFIXES + step + _RANKS))
-    return [name for name in names if not name.startswith(own)]
+    return [name for name in os.environ if name.startswith(_PREFIXES + _RANKS)]
 
 
 def threads_are_chosen() -> bool:

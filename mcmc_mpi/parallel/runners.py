@@ -125,12 +125,12 @@ class ChildRunner:
         if self._returncode is None:
             import psutil
 
-            # Programs that left the group, as another mpiexec's ranks do.
-            with contextlib.suppress(psutil.Error):
-                for descendant in psutil.Process(self._pid).children(recursive=True):
-                    with contextlib.suppress(psutil.Error):
-                        descendant.kill()
-            os.kill(self._pid, signal.SIGKILL)
+            # Some programs leave the group, as another mpiexec's ranks do. The child dies first,
+            # so that it never takes their deaths for results.
+            child = psutil.Process(self._pid)
+            for process in child, *child.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
         self._guardian.communicate(b"\n")
         self._reap(0)
         self._connection.close()

@@ -194,7 +194,7 @@ def _start_mpi() -> Any:
         if only_pmix and vendor == "MPICH" and "pmix" not in MPI.Get_library_version().lower():
             raise InputError(_MISMATCH.format(vendor))  # It would abort in Init.
         MPI.Init_thread(MPI.THREAD_FUNNELED)
-        atexit.register(lambda: MPI.Is_finalized() or MPI.Finalize())
+        atexit.register(lambda: None if MPI.Is_finalized() else MPI.Finalize())
     if MPI.COMM_WORLD.size == 1 < launcher.launched_size():
         raise InputError(_MISMATCH.format(vendor))
     return MPI.COMM_WORLD

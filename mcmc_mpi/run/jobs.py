@@ -10,9 +10,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays, Floats, assign, join, rows, scatter
+from mcmc_mpi.arrays import Arrays, Floats, join, rows, scatter
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.model.evaluator import Evaluator
+from mcmc_mpi.model.external import SIGNAL_GRACE
 from mcmc_mpi.model.target import evaluate_places
 from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.parallel.runners import Message
@@ -60,7 +61,7 @@ class Reply:
     def unpack(cls, message: Message) -> tuple[Self, memoryview]:
         seconds, *counts, length = _REPLY.unpack_from(message)
         end = _REPLY.size + length
-        error, *incidents = json.loads(message[_REPLY.size : end]) if length else [None]
+        error, *incidents = json.loads(message[_REPLY.size : end] or b"[null]")
         reply = cls(seconds, Tally(*counts), [Incident(*one) for one in incidents], error)
         return reply, memoryview(message)[end:]
 
@@ -111,7 +112,7 @@ class Stepper:
         self.lost: dict[int, str] = {}  # For the next job; see `Evaluator.begin`.
 
     def compile(self) -> None:
-        """Load the kernels now, so that a forked child inherits them and no job's time counts it."""
+        """Load the kernels now, so that a forked child inherits them and no job is slowed."""
         nothing = slice(0, 0)
         stretch = Stretch(0, 0, 1, 1, self.matrix.ring[nothing], 0)
         chains, target = rows(self.matrix.chains, nothing), self.evaluator.target
@@ -126,8 +127,7 @@ class Stepper:
             scatter(payload, matrix.inputs(order))
         evaluator.begin(self.lost, reject=order.reject)
         self.lost = {}
-        # A copy, so that a job whose process was killed can start again.
-        chains = {name: array[job.chains].copy() for name, array in matrix.chains.items()}
+        chains = rows(matrix.chains, job.chains)
         for start in range(0, job.stop - job.first, evaluator.capacity):
             pack = rows(chains, slice(start, start + evaluator.capacity))
             evaluator.first_chain = job.first + start
@@ -144,8 +144,6 @@ class Stepper:
             reply.error = str(evaluator.error)
         elif evaluator.error is not None:
             raise evaluator.error
-        else:
-            assign(rows(matrix.chains, job.chains), chains)
         self._await_stop_signal(reply)
         return reply.pack() + (b"" if matrix.window.with_root else join(matrix.outputs(order)))
 
@@ -169,7 +167,7 @@ class Stepper:
     def _await_stop_signal(self, reply: Reply) -> None:
         """A signal may reach a simulator before its rank. Give it time to void this reply."""
         if self.evaluator.signalled:
-            time.sleep(2.0)
+            time.sleep(SIGNAL_GRACE)
         elif reply.error and not self.evaluator.cancelled:
             time.sleep(0.25)
         elif (reply.tally.failures or reply.tally.nans) and not self.evaluator.is_linked:

@@ -143,5 +143,5 @@ def _check_sizes(header: Header, settings: Settings, stored: Stored | None) -> N
         free, where = shutil.disk_usage(folder).free, f"the disk of {folder}"
     if needed > free and (stored is None or stored.capacity < certain):
         raise InputError(
-            f"the output needs {size_text(needed)}, but {where} has {size_text(free)} free: {advice}"
+            f"the output needs {size_text(needed)}; {where} has {size_text(free)} free: {advice}"
         )

@@ -39,7 +39,8 @@ def refuse(path: Path | None, difference: str) -> NoReturn:
 
 
 def check_same_run(stored: Stored, header: Header, model: Model) -> None:
-    old, found = stored.header, []
+    old = stored.header
+    found: list[str] = []
     for name, value in header.settings.items():
         if value != old.settings[name] and (name != "batch" or not found):
             what = "the vectorised model's batch" if name == "batch" else flag(name)

@@ -3,11 +3,12 @@
 import sys
 import time
 
+from mcmc_mpi.arrays import Floats, join, rows, scatter
 from mcmc_mpi.errors import InputError, ModelError
 from mcmc_mpi.model.evaluator import IDLE
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.parallel.runners import ChildDied, ChildRunner, Message, Runner, ThreadRunner
-from mcmc_mpi.run.jobs import Reply, Stepper
+from mcmc_mpi.run.jobs import Order, Reply, Stepper
 
 SLOW_CALL = 0.1  # Seconds. A slower Python model moves to a child process.
 # These start threads or hold devices, which a forked child does not inherit.
@@ -34,18 +35,32 @@ class Supervisor:
         self._may_isolate = may_isolate(evaluator.model, timeout) and not evaluator.is_linked
         wanted = unattended or timeout is not None or bool(evaluator.model.isolate)
         self._isolated = self._may_isolate and wanted
+        self._program = evaluator.model.program
         self._runner: Runner | None = None
         self._order: Message = b""
+        self._rows_before = b""
         self._watched = IDLE, 0.0
         self.abandoned = False  # A thread is still inside the model.
 
     def start(self, order: Message) -> None:
         self._stepper.matrix.window.sync()
+        self._order = order
+        if self._isolated:
+            self._rows_before = join(self._rows())
+        self._launch()
+
+    def _rows(self) -> list[Floats]:
+        chains = Order.unpack(self._order)[0].job.chains
+        return list(rows(self._stepper.matrix.chains, chains).values())
+
+    def _launch(self) -> None:
         self._stepper.evaluator.call_under_way[0] = IDLE
-        self._order, self._watched = order, (IDLE, 0.0)
+        self._watched = IDLE, 0.0
         if self._runner is None:
+            if self._program is not None:
+                self._program.open()
             self._runner = (ChildRunner if self._isolated else ThreadRunner)(self._stepper)
-        self._runner.start(order)
+        self._runner.start(self._order)
 
     def poll(self, timeout: float) -> Message | None:
         assert self._runner is not None
@@ -78,8 +93,11 @@ class Supervisor:
         self._close_runner()
         if call == IDLE:
             raise ModelError(cause)
+        if self._program is not None:
+            cause += f" {self._program.keep_failure()}"
         self._stepper.lost[call] = cause
-        self.start(self._order)
+        scatter(self._rows_before, self._rows())  # The child had moved them.
+        self._launch()
 
     def _close_runner(self) -> None:
         runner, self._runner = self._runner, None
@@ -90,3 +108,5 @@ class Supervisor:
     def close(self) -> None:
         self._stepper.evaluator.cancelled = True
         self._close_runner()
+        if self._program is not None:
+            self._program.close()

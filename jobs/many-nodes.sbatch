@@ -1,0 +1,10 @@
+#!/bin/bash
+# sbatch jobs/many-nodes.sbatch model.py [options]; see one-node.sbatch for $LAUNCHER.
+# The chains are a fixed number, four a rank, so that the run can resume on another allocation.
+#SBATCH --job-name=mcmc
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=32
+#SBATCH --time=04:00:00
+
+${LAUNCHER:-srun --mpi=pmi2} python -m mcmc_mpi run --chains 512 \
+    --max-time "$(squeue -h -j "$SLURM_JOB_ID" -o %L)" "$@"

@@ -1,0 +1,9 @@
+#!/bin/bash
+# sbatch jobs/one-node.sbatch model.py [options], from an environment that has mcmc_mpi.
+# $LAUNCHER must match the MPI library: srun --mpi=pmi2 (MPICH), srun --mpi=pmix (Open MPI), mpiexec.
+#SBATCH --job-name=mcmc
+#SBATCH --nodes=1
+#SBATCH --ntasks=16
+#SBATCH --time=01:00:00
+
+${LAUNCHER:-srun --mpi=pmi2} python -m mcmc_mpi run --max-time "$(squeue -h -j "$SLURM_JOB_ID" -o %L)" "$@"

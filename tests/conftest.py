@@ -1,0 +1,12 @@
+"""Settings for all tests. They are made before NumPy loads, and pass to child processes."""
+
+import os
+
+from hypothesis import settings
+
+from mcmc_mpi.parallel.launcher import default_to_one_thread
+
+default_to_one_thread()
+os.environ.setdefault("MPLBACKEND", "Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
