@@ -10,6 +10,7 @@ DEFAULT_SAMPLER = "ram"
 SAMPLERS = {
     "ram": "metropolis:RobustAdaptiveMetropolis",
     "mh": "metropolis:Metropolis",
+    "dream": "dream:Dream",
 }
 
 

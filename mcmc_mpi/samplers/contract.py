@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mcmc_mpi.arrays import Arrays, Floats
 from mcmc_mpi.lanes.jit import inline
@@ -79,6 +80,37 @@ def copy(source: Floats, destination: Floats) -> None:
     """Far quicker to compile than assigning to a slice."""
     for index in range(len(source)):
         destination[index] = source[index]
+
+
+def log_density(chains: Arrays) -> Floats:
+    density: Floats = chains["log_prior"] + chains["log_likelihood"]
+    return density
+
+
+def far_below(density: Floats, best: float, dimensions: int) -> NDArray[np.bool_]:
+    """Which log densities lie so far below the best that they hold no posterior mass."""
+    return density < best - (30 + 5 * dimensions)
+
+
+def note_arrival(arrival: Floats, chains: Arrays, steps: int) -> None:
+    """Call as each kept round begins. `arrival` is (rounds, 3) and remembers the first ones."""
+    density = log_density(chains)
+    for row in np.flatnonzero(arrival[:, 0] == 0)[:1]:
+        arrival[row] = steps, density.min(), density.mean()
+
+
+def arrival_warnings(arrival: Floats, chains: Arrays, kept_steps: float) -> list[str]:
+    """R-hat overlooks a few wild first draws, which can still spoil a mean or a variance."""
+    steps, lowest, mean = arrival[arrival[:, 0] > 0].T
+    usual = float(np.median(log_density(chains)))
+    wild = far_below(lowest, usual, chains["x"].shape[1])
+    # In a normal posterior, this much lost log density adds at most 5% to a variance.
+    if (steps * (usual - mean))[wild].sum() <= 0.025 * kept_steps:
+        return []
+    return [
+        "Warm-up ended before the chains had reached the posterior, and their first draws distort "
+        "it. Start again with a longer --warmup."
+    ]
 
 
 class Sampler(ABC):
