@@ -1,7 +1,8 @@
 """Links a user's `njit` function into the samplers' kernels, with no Python in between."""
 
+import functools
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -16,6 +17,8 @@ from mcmc_mpi.errors import InputError
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.model.target import RAISED
 
+Shape: TypeAlias = tuple[int, ...]
+Layout: TypeAlias = tuple[Shape, Shape]  # An array's shape and strides.
 _ROW = types.float64[::1]
 _INT64 = ir.IntType(64)
 _helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
@@ -46,12 +49,8 @@ def compile_function(model: Model, data: Any) -> Any:
     return signature.return_type
 
 
-def link(model: Model, data: Any, buffers: tuple[Floats, Floats, Floats, Floats]) -> Any:
-    """A C function for `Target.fill_likelihood`. The caller keeps `data` and `buffers` alive.
-
-    Never cached on disk: numba would miss a change in the user's helpers or globals.
-    """
-    function, dimensions = model.log_likelihood, len(model.names)
+def link(model: Model, data: Any, buffers: tuple[Floats, ...]) -> tuple[Any, list[Any]]:
+    """A C function for `Target.fill_likelihood`, and the arrays whose addresses it must get."""
     result = compile_function(model, data)
     if model.derived:
         fits = isinstance(result, types.BaseTuple) and len(result) == 1 + len(model.derived)
@@ -60,14 +59,29 @@ def link(model: Model, data: Any, buffers: tuple[Floats, Floats, Floats, Floats]
     if not fits:
         wanted = ", ".join(["the log-likelihood", *model.derived])
         raise InputError(f"the model must return {wanted}, but it returns {result}")
-    pinned, row_on_stack = _pinned(buffers), _stack_row(dimensions)
-    rest = _pinned(() if data is None else (data,))
-    unpack = _unpacker(model)
+    given = buffers, () if data is None else (data,)
+    arrays = [np.asarray(item) for item in (*buffers, *(data or ()))]
+    layouts = tuple((array.shape, array.strides) for array in arrays)
+    shapes = tuple(model.derived.values())
+    try:
+        return _adapter(model.log_likelihood, numba.typeof(given), layouts, shapes), arrays
+    except TypingError:
+        raise InputError(f"the model returns {result}, not numbers and arrays") from None
 
-    def fill_likelihood(places: int) -> int:
-        x, log_prior, log_likelihood, derived = pinned()
+
+# Never cached on disk: numba would miss a change in the user's helpers or globals.
+@functools.lru_cache(maxsize=16)
+def _adapter(
+    function: Any, given: Any, layouts: tuple[Layout, ...], derived_shapes: tuple[Shape, ...]
+) -> Any:
+    dimensions = layouts[0][0][0]
+    from_addresses, row_on_stack = _from_addresses(given, layouts), _stack_row(dimensions)
+    unpack = _unpacker(derived_shapes)
+
+    def fill_likelihood(places: int, addresses: int) -> int:
+        (x, log_prior, log_likelihood, derived), rest = from_addresses(addresses)
         row = row_on_stack()
-        arguments = (row,) + rest()  # noqa: RUF005
+        arguments = (row,) + rest  # noqa: RUF005
         for place in range(places):
             if log_prior[place] > -math.inf:
                 for j in range(dimensions):
@@ -78,29 +92,30 @@ def link(model: Model, data: Any, buffers: tuple[Floats, Floats, Floats, Floats]
                     log_likelihood[place] = RAISED
         return 0
 
-    try:
-        return numba.cfunc(types.int64(types.int64))(fill_likelihood)
-    except TypingError:
-        raise InputError(f"the model returns {result}, not numbers and arrays") from None
+    return numba.cfunc(types.int64(types.int64, types.int64))(fill_likelihood)
 
 
-def _pinned(value: Any) -> Any:
-    """A compiled function that returns nested tuples of numbers and arrays, without copying.
+def _from_addresses(given: Any, layouts: tuple[Layout, ...]) -> Any:
+    """A compiled function that rebuilds nested tuples of arrays and numbers, without copying."""
 
-    numba would embed a copy of each array that a closure captures.
-    """
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        table = builder.inttoptr(values[0], _INT64.as_pointer())
+        leaves = enumerate(layouts)
 
-    def build(context: Any, builder: Any, kind: Any, item: Any) -> Any:
-        if isinstance(kind, types.BaseTuple):
-            members = [build(context, builder, *pair) for pair in zip(kind, item, strict=True)]
-            return context.make_tuple(builder, kind, members)
-        if isinstance(kind, types.Array):
-            data = _INT64(item.ctypes.data).inttoptr(context.get_data_type(kind.dtype).as_pointer())
-            return _array(context, builder, kind, data, item)
-        return context.get_constant_generic(builder, kind, item)
+        def build(kind: Any) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                return context.make_tuple(builder, kind, [build(member) for member in kind])
+            index, layout = next(leaves)
+            is_array = isinstance(kind, types.Array)
+            pointer = context.get_data_type(kind.dtype if is_array else kind).as_pointer()
+            data = builder.inttoptr(builder.load(builder.gep(table, [_INT64(index)])), pointer)
+            if is_array:
+                return _array(context, builder, kind, data, layout)
+            return context.unpack_value(builder, kind, data)
 
-    kind = numba.typeof(value)
-    return intrinsic(lambda _: (kind(), lambda c, b, *_: build(c, b, kind, value)))
+        return build(given)
+
+    return intrinsic(lambda _, addresses: (given(addresses), lower))
 
 
 def _stack_row(length: int) -> Any:
@@ -108,37 +123,34 @@ def _stack_row(length: int) -> Any:
 
     def lower(context: Any, builder: Any, *_: Any) -> Any:
         data = cgutils.alloca_once(builder, ir.DoubleType(), size=length)
-        return _array(context, builder, _ROW, data, np.empty(length))
+        return _array(context, builder, _ROW, data, ((length,), (8,)))
 
     return intrinsic(lambda _: (_ROW(), lower))
 
 
-def _array(context: Any, builder: Any, kind: Any, data: Any, like: Any) -> Any:
+def _array(context: Any, builder: Any, kind: Any, data: Any, layout: Layout) -> Any:
     array = context.make_array(kind)(context, builder)
+    shape, strides = ([_INT64(number) for number in numbers] for numbers in layout)
+    itemsize = context.get_abi_sizeof(context.get_data_type(kind.dtype))
     context.populate_array(
-        array,
-        data=data,
-        shape=[_INT64(length) for length in like.shape],
-        strides=[_INT64(stride) for stride in like.strides],
-        itemsize=_INT64(like.itemsize),
-        meminfo=None,
+        array, data=data, shape=shape, strides=strides, itemsize=_INT64(itemsize), meminfo=None
     )
     return array._getvalue()
 
 
-def _unpacker(model: Model) -> Any:
+def _unpacker(shapes: tuple[Shape, ...]) -> Any:
     """A compiled function that stores a result's derived quantities and returns its value."""
-    if not model.derived:
+    if not shapes:
         return intrinsic(lambda _, a, b, c: (a(a, b, c), lambda _, __, ___, values: values[0]))
     unpack = _helper(lambda result, derived, place: result[0])
     offset = 0
-    for index, shape in enumerate(model.derived.values(), start=1):
+    for index, shape in enumerate(shapes, start=1):
         unpack = _unpack_also(unpack, index, offset, shape)
         offset += math.prod(shape)
     return unpack
 
 
-def _unpack_also(earlier: Any, index: int, offset: int, shape: tuple[int, ...]) -> Any:
+def _unpack_also(earlier: Any, index: int, offset: int, shape: Shape) -> Any:
     def unpack(result: Any, derived: Floats, place: int) -> Any:
         if result[0] > -math.inf:
             _put(result[index], shape, derived[place, offset:])
@@ -147,7 +159,7 @@ def _unpack_also(earlier: Any, index: int, offset: int, shape: tuple[int, ...]) 
     return _helper(unpack)
 
 
-def _put(quantity: Any, shape: tuple[int, ...], out: Floats) -> None:
+def _put(quantity: Any, shape: Shape, out: Floats) -> None:
     raise NotImplementedError("compiled code only")
 
 

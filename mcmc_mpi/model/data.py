@@ -1,6 +1,7 @@
 """Loads and checks a model's data, and wraps it as the named tuple that the model receives."""
 
 import collections
+import functools
 import hashlib
 import keyword
 import traceback
@@ -72,7 +73,13 @@ def as_named_tuple(arrays: Arrays) -> Any:
         view = array.view()
         view.flags.writeable = False
         values.append(view if view.ndim else view.item())
-    return collections.namedtuple("Data", list(arrays))(*values)
+    return _tuple_type(tuple(arrays))(*values)
+
+
+@functools.cache
+def _tuple_type(names: tuple[str, ...]) -> Any:
+    """One class for all runs, since numba compiles anew for each."""
+    return collections.namedtuple("Data", names)
 
 
 def user_traceback(error: BaseException) -> str:

@@ -21,7 +21,7 @@ from mcmc_mpi.model.target import CALLS, EXAMPLES, FAILURES, NANS, RAISED, Targe
 from mcmc_mpi.storage.status import Incident
 
 IDLE = -1
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
 class LostCall(Exception):
@@ -37,7 +37,6 @@ class Evaluator:
         self._function: Callable[[Floats], Any] = (
             function if data is None else lambda x: function(x, data)
         )
-        self._data = data
         self.first_chain = 0
         self.cancelled = False
         self.incidents: list[Incident] = []
@@ -55,11 +54,14 @@ class Evaluator:
             aligned_zeros((places,)),
             aligned_zeros((places, model.derived_size)),
         )
-        self._callbacks: list[Any] = []
+        self._in_use: list[Any] = []  # Compiled code holds their addresses.
+        addresses = 0
         self.is_linked = link and compiled.can_link(model)
         if self.is_linked:
-            self._callbacks.append(compiled.link(model, data, buffers))
-            fill_likelihood = self._callbacks[0].address
+            adapter, arrays = compiled.link(model, data, buffers)
+            table = np.array([array.ctypes.data for array in arrays], np.uintp)
+            self._in_use += [adapter, arrays, table]
+            fill_likelihood, addresses = adapter.address, table.ctypes.data
         else:
             if compiled.is_compiled(model):
                 compiled.compile_function(model, data)
@@ -70,6 +72,7 @@ class Evaluator:
             bounds=np.column_stack([priors.lower, priors.upper]),
             forms=priors.forms,
             log_constant=priors.log_constant,
+            addresses=addresses,
             add_other_priors=self._address(self._add_other_priors) if priors.uncompiled else 0,
             fill_likelihood=fill_likelihood,
             handle_trouble=self._address(self._handle_trouble),
@@ -82,7 +85,7 @@ class Evaluator:
         self._call_numbers, self._lost, self._reject = itertools.count(), lost, reject
 
     def _address(self, method: Callable[[int], None]) -> int:
-        def guarded(places: int) -> int:
+        def guarded(places: int, _addresses: int) -> int:
             try:
                 method(places)
             except BaseException as error:  # It cannot cross the kernel's compiled frames.
@@ -90,8 +93,8 @@ class Evaluator:
             self.call_under_way[0] = IDLE
             return self.error is not None
 
-        self._callbacks.append(_CALLBACK(guarded))
-        return ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value or 0
+        self._in_use.append(_CALLBACK(guarded))
+        return ctypes.cast(self._in_use[-1], ctypes.c_void_p).value or 0
 
     def _add_other_priors(self, places: int) -> None:
         x, log_prior = self.target.x, self.target.log_prior

@@ -29,18 +29,19 @@ class Target(NamedTuple):
     bounds: Floats  # (d, 2)
     forms: Floats
     log_constant: float
-    # Addresses of C functions that take the number of places and return 0, or 1 to stop.
+    addresses: int  # Of the table from which a linked model finds its arrays.
+    # C functions of (places, addresses), which return 0, or 1 to stop.
     add_other_priors: int  # 0 where every prior is compiled.
     fill_likelihood: int
     handle_trouble: int
 
 
-def _call_address(_: Any, address: Any, places: Any) -> Any:
+def _call_address(_: Any, function: Any, places: Any, addresses: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        function = ir.FunctionType(ir.IntType(64), [ir.IntType(64)])
-        return builder.call(builder.inttoptr(values[0], function.as_pointer()), values[1:])
+        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 2)
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
 
-    return types.int64(types.int64, types.int64), lower
+    return types.int64(types.int64, types.int64, types.int64), lower
 
 
 _call = intrinsic(_call_address)
@@ -62,9 +63,9 @@ def evaluate(target: Target, places: int) -> bool:
         store(target.log_likelihood, block, spread(-math.inf))
     if len(target.forms):
         _add_compiled_priors(target.forms, target.x, target.log_prior, places)
-    if target.add_other_priors and _call(target.add_other_priors, places):
+    if target.add_other_priors and _call(target.add_other_priors, places, target.addresses):
         return False
-    if _call(target.fill_likelihood, places):
+    if _call(target.fill_likelihood, places, target.addresses):
         return False
     calls = ordinary = 0
     for block in range(blocks):
@@ -73,7 +74,7 @@ def evaluate(target: Target, places: int) -> bool:
     target.tally[CALLS] += calls
     if ordinary == blocks * WIDTH or _reject_quietly(target.log_likelihood, target.tally, places):
         return True
-    return not _call(target.handle_trouble, places)
+    return not _call(target.handle_trouble, places, target.addresses)
 
 
 @lean_kernel

@@ -242,14 +242,36 @@ def _update(pack: Pack, work: Work, block: int, weight: Lanes) -> None:
         store(work.update, 4 * j + 3, fresh)
         store(pack.noise, block * d + j, fresh)
         before = after
-    row = block * pack.factor.shape[1]
-    for i in range(d):
-        later, move = spread(0.0), spread(0.0)
+    # Two rows at a time share their loads of the columns' terms.
+    row, zeros = block * pack.factor.shape[1], (spread(0.0), spread(0.0))
+    if d % 2:
+        store(work.move, block * d, _update_entry(pack.factor, row, _terms(work, 0), zeros)[1])
+        row += 1
+    for i in range(d % 2, d, 2):
+        below = row + i + 1
+        upper, lower = zeros, _update_entry(pack.factor, below + i + 1, _terms(work, i + 1), zeros)
         for j in range(i, -1, -1):
-            old = load(pack.factor, row + j)
-            new = fma(later, load(work.update, 4 * j + 1), old * load(work.update, 4 * j))
-            store(pack.factor, row + j, new)
-            later = fma(old, load(work.update, 4 * j + 2), later)
-            move = fma(new, load(work.update, 4 * j + 3), move)
-        store(work.move, block * d + i, move)
-        row += i + 1
+            terms = _terms(work, j)
+            upper = _update_entry(pack.factor, row + j, terms, upper)
+            lower = _update_entry(pack.factor, below + j, terms, lower)
+        store(work.move, block * d + i, upper[1])
+        store(work.move, block * d + i + 1, lower[1])
+        row = below + i + 2
+
+
+@inline
+def _terms(work: Work, column: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    update, at = work.update, 4 * column
+    return load(update, at), load(update, at + 1), load(update, at + 2), load(update, at + 3)
+
+
+@inline
+def _update_entry(
+    factor: Floats, at: int, terms: tuple[Lanes, Lanes, Lanes, Lanes], sums: tuple[Lanes, Lanes]
+) -> tuple[Lanes, Lanes]:
+    """`sums` run over the row's later columns: old entries times noise, new times fresh noise."""
+    diagonal, off_diagonal, noise, fresh = terms
+    old = load(factor, at)
+    new = fma(sums[0], off_diagonal, old * diagonal)
+    store(factor, at, new)
+    return fma(old, noise, sums[0]), fma(new, fresh, sums[1])
