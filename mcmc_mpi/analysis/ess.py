@@ -12,8 +12,10 @@ from mcmc_mpi.lanes.jit import lean_kernel
 Spectra = NDArray[np.complex128]
 
 _LAGS_AT_ONCE = 32
-_DIRECT_LAGS = 192  # Beyond these, Fourier transforms are cheaper.
-_PIECE = 1 << 19  # A longer chain is transformed in pieces, to bound the memory.
+_DIRECT_LAGS = 128  # Beyond these, Fourier transforms are cheaper.
+_SHORT_PIECE = 1 << 13  # Transforms of this length stay in the processor's cache.
+_LONG_PIECE = 1 << 19  # This bounds the memory for one very long chain.
+_BATCH = 1 << 16
 
 
 def effective_size(chains: Floats) -> float:
@@ -25,7 +27,7 @@ def effective_size(chains: Floats) -> float:
     chains -= means[:, None]
     between = means.var(ddof=1)
 
-    for products in _ever_more_products(chains):
+    for products in _ever_more_products(chains, between):
         correlations = _correlations(products / chains.size, between, length)
         if products.size == length or (_pair_sums(correlations) <= 0).any():
             break
@@ -34,18 +36,23 @@ def effective_size(chains: Floats) -> float:
     return chains.size / max(_correlation_time(correlations, length), 1 / math.log10(chains.size))
 
 
-def _ever_more_products(chains: Floats) -> Iterator[Floats]:
+def _ever_more_products(chains: Floats, between: float) -> Iterator[Floats]:
     """Sums of x[i] * x[i + lag] for the first lags, then for more: most chains need only a few."""
     length = chains.shape[1]
+    # The scatter of the chains' means tells roughly how long they stay correlated.
+    rough_time = between * length * chains.size / np.einsum("ij,ij->", chains, chains)
     products = np.zeros(0)
-    while products.size < _DIRECT_LAGS:
+    while products.size < _DIRECT_LAGS and rough_time < _DIRECT_LAGS / 2:
         more = np.zeros(_LAGS_AT_ONCE)
         _add_lagged_products(chains, products.size, more)
         products = np.concatenate([products, more])[:length]
         yield products
-        if products[-1] > 0.4 * products[0]:
+        if products[-1] > 0.1 * products[0]:
             break
-    yield _all_products(chains)
+    if length > 4 * _SHORT_PIECE and rough_time < _SHORT_PIECE / 4:
+        yield _transformed_products(chains, _SHORT_PIECE, _SHORT_PIECE)
+    quick_length = min(odd << (length // odd).bit_length() for odd in (1, 3, 5, 9, 15, 25))
+    yield _transformed_products(chains, min(quick_length, _LONG_PIECE), length)
 
 
 def _correlations(covariances: Floats, between: float, length: int) -> Floats:
@@ -90,36 +97,46 @@ def _add_lagged_products(chains: Floats, first_lag: int, sums: Floats) -> None:
                 sums[k] += a * y[k]
 
 
-def _all_products(chains: Floats) -> Floats:
-    """The same sums for every lag, from the cross spectra of pieces of each chain.
-
-    Spectra add, so all pairs of pieces that are equally far apart share one inverse transform.
-    """
-    length = chains.shape[1]
-    piece = min(_PIECE, *(odd << (length // odd).bit_length() for odd in (1, 3, 5, 9, 15, 25)))
-    count = math.ceil(length / piece)
-    spectra = np.zeros((count, piece + 1), np.complex128)
-    batch = min(max((1 << 16) // length, 1), len(chains))
-    transforms = np.empty((count, batch, piece + 1), np.complex128)
-    for start in range(0, len(chains), batch):
-        rows = chains[start : start + batch]
-        own = transforms[:, : len(rows)]
-        for at in range(count):
-            np.fft.rfft(rows[:, at * piece : (at + 1) * piece], 2 * piece, out=own[at])
-            for apart in range(at + 1):
-                _add_cross_spectra(own[at - apart], own[at], spectra[apart])
-    del transforms, own
-    products = np.zeros((count, piece))
+def _transformed_products(chains: Floats, piece: int, lags: int) -> Floats:
+    """The same sums for many lags, from the cross spectra of pieces of each chain."""
+    spectra = _cross_spectra(chains, piece, math.ceil(lags / piece))
+    products = np.zeros((len(spectra), piece))
     for apart, spectrum in enumerate(spectra):
         circular = np.fft.irfft(spectrum)
         products[apart] += circular[:piece]
         if apart:
             products[apart - 1] += circular[piece:]
-    return products.ravel()[:length]
+    return products.ravel()[:lags]
+
+
+def _cross_spectra(chains: Floats, piece: int, furthest: int) -> Spectra:
+    """Row k is summed over all pairs of pieces that are k apart."""
+    count = math.ceil(chains.shape[1] / piece)
+    spectra = np.zeros((min(furthest + 1, count), piece + 1), np.complex128)
+    together = min(max(_BATCH // piece, 1), count)
+    batch = min(max(_BATCH // (count * piece), 1), len(chains))
+    transforms = np.empty((batch, count, piece + 1), np.complex128)
+    padded = np.zeros((batch, together, 2 * piece))  # NumPy's own padding is much slower.
+    for start in range(0, len(chains), batch):
+        rows = chains[start : start + batch]
+        for first in range(0, count, together):
+            target = transforms[: len(rows), first : first + together]
+            pieces = padded[: len(rows), : target.shape[1]]
+            for at in range(target.shape[1]):
+                values = rows[:, (first + at) * piece :][:, :piece]
+                pieces[:, at, : values.shape[1]] = values
+                pieces[:, at, values.shape[1] : piece] = 0
+            np.fft.rfft(pieces, out=target)
+        _add_cross_spectra(transforms[: len(rows)], spectra)
+    return spectra
 
 
 @lean_kernel
-def _add_cross_spectra(earlier: Spectra, later: Spectra, total: Spectra) -> None:
-    for row in range(len(earlier)):
-        for i in range(total.size):
-            total[i] += earlier[row, i].conjugate() * later[row, i]
+def _add_cross_spectra(transforms: Spectra, spectra: Spectra) -> None:
+    for row in range(len(transforms)):
+        for at in range(transforms.shape[1]):
+            for apart in range(min(at + 1, len(spectra))):
+                earlier, later = transforms[row, at - apart], transforms[row, at]
+                total = spectra[apart]
+                for i in range(total.size):
+                    total[i] += earlier[i].conjugate() * later[i]

@@ -7,6 +7,8 @@ import numpy as np
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 
+_REPEAT_BITS = 3
+
 # Rational approximations of the normal quantile (Wichura, 1988, AS 241), highest power first.
 # The tail pair holds down to a probability of 1e-11, far beyond the largest sample.
 # fmt: off
@@ -32,13 +34,14 @@ def sort_with_order(values: Floats) -> tuple[Floats, Ints]:
 
     Sorting integers is several times faster than `argsort`. So each value's leading bits are
     packed above its index, and the few values that those bits cannot tell apart are then mended.
+    The repeats that rejected steps leave are sorted as one.
     """
     index_bits = values.size.bit_length()
     order = np.empty(values.size, np.int64)
-    _pack(values.view(np.int64), index_bits, order)
-    order.sort()
-    order &= (1 << index_bits) - 1
-    rising = values[order]
+    runs = _pack(values.view(np.int64), index_bits, order)
+    order[:runs].sort()
+    _unpack(order, runs, index_bits)
+    rising = values.take(order, mode="wrap")  # The quickest mode.
     if not _mend(rising, order):
         del rising, order
         order = np.argsort(values)
@@ -47,17 +50,40 @@ def sort_with_order(values: Floats) -> tuple[Floats, Ints]:
 
 
 @lean_kernel
-def _pack(bits: Ints, index_bits: int, keys: Ints) -> None:
+def _pack(bits: Ints, index_bits: int, keys: Ints) -> int:
+    """One key for each run of repeats: its leading bits, its last index and its length less one."""
     lowest, highest = 1 << 62, -(1 << 62)
     for i in range(bits.size):
-        # Flipping the negative ones puts the integers in the order of the floats.
-        keys[i] = (bits[i] ^ (bits[i] >> 63 & 0x7FFF_FFFF_FFFF_FFFF)) >> 1
-        lowest, highest = min(lowest, keys[i]), max(highest, keys[i])
+        lowest, highest = min(lowest, _ordered(bits[i])), max(highest, _ordered(bits[i]))
     dropped = 0
-    while (highest - lowest) >> dropped >> (63 - index_bits):
+    while (highest - lowest) >> dropped >> (63 - index_bits - _REPEAT_BITS):
         dropped += 1
+    run, repeats = -1, 0
     for i in range(bits.size):
-        keys[i] = (keys[i] - lowest) >> dropped << index_bits | i
+        repeated = (i > 0) & (bits[i] == bits[max(i - 1, 0)])
+        repeats = (repeats + 1) * repeated % (1 << _REPEAT_BITS)
+        run += repeats == 0
+        leading = (_ordered(bits[i]) - lowest) >> dropped
+        keys[run] = (leading << index_bits | i) << _REPEAT_BITS | repeats
+    return run + 1
+
+
+@inline
+def _ordered(bits: int) -> int:
+    """An integer in the order of the floats, halved so that differences cannot overflow."""
+    return (bits ^ (bits >> 63 & 0x7FFF_FFFF_FFFF_FFFF)) >> 1
+
+
+@lean_kernel
+def _unpack(keys: Ints, runs: int, index_bits: int) -> None:
+    """Replace the keys by every index of their runs, from the back so that none is overwritten."""
+    end = keys.size
+    for run in range(runs - 1, -1, -1):
+        key = keys[run]
+        last = key >> _REPEAT_BITS & (1 << index_bits) - 1
+        for back in range(key % (1 << _REPEAT_BITS) + 1):
+            end -= 1
+            keys[end] = last - back
 
 
 @lean_kernel

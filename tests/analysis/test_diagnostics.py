@@ -73,7 +73,8 @@ def test_awkward_values(change):
 
 @pytest.mark.parametrize("correlation", [0.98, 0.9999])
 def test_long_chains_are_transformed_in_pieces(monkeypatch, correlation):
-    monkeypatch.setattr("mcmc_mpi.analysis.ess._PIECE", 4096)
+    monkeypatch.setattr("mcmc_mpi.analysis.ess._LONG_PIECE", 4096)
+    monkeypatch.setattr("mcmc_mpi.analysis.ess._SHORT_PIECE", 2048)
     assert_as_in_arviz(correlated(2, 40_001, correlation))
 
 
