@@ -1,6 +1,7 @@
 """Read CSV files as people and spreadsheets save them, and make users' text safe to show."""
 
 import csv
+import gc
 import io
 import itertools
 import math
@@ -95,7 +96,13 @@ def read_table(
     if not header:
         raise InputError(f"{shown} is empty.")
     table = Table(shown, header, [], [])
-    _fill(table, stream, separator, skipped, keep_empty)
+    collecting = gc.isenabled()
+    gc.disable()  # It would walk the rows again and again, which takes longer than reading them.
+    try:
+        _fill(table, stream, separator, skipped, keep_empty)
+    finally:
+        if collecting:
+            gc.enable()
     return table
 
 

@@ -54,6 +54,7 @@ def load(tmp_path):
     "text",
     [
         "date,rain,pet,discharge\n2020-01-01,2.5,1,\n2020-01-02,0,2,7\n2020-01-03,1,3,8\n",
+        "day,rain,pet,discharge\n1,2.5,1,\n2,0,2,7\n3,1,3,8\nTotal,3.5,6,15\n",
         "Gauge 7, daily\nQ (l/s);T;ET0;Precip_mm\nNA;9;1;2,5\n7;9;2;0\n8;9;3;1\n",
         "Tag;Regen;Verdunstung;Abfluss\n1.1.2020;2,5;1;\n2.1.2020;0;2;7\n3.1.2020;1;3;8\n",
         "Gauge 7,,\nRain (mm),PET (mm),Flow (l/s)\n2.5,1,\n0,2,7\n1,3,8\n",

@@ -104,6 +104,8 @@ def _synthetic() -> tuple[Floats, Floats, Floats, float]:
 def _read(path: str, area_km2: float | None) -> tuple[Floats, Floats, Floats, float]:
     table = read_table(path, [word for words in HEADINGS.values() for word in words])
     columns = _columns(table)
+    if table.rows and re.match("total|sum|mean|average", table.rows[-1][0].lower()):
+        del table.rows[-1], table.lines[-1]  # A spreadsheet's last row, not a day.
     rain, pet, observed = (_series(table, columns[name], name) for name in list(HEADINGS)[:3])
     seen = ~np.isnan(observed)
     if np.unique(observed[seen]).size < 2:
