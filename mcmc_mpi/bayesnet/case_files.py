@@ -1,6 +1,7 @@
 """Match the columns of a CSV file to nodes, and tell its empty cases from its gaps."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,21 +19,18 @@ def read_columns(
         raise InputError(f"{table.path} needs a header that names the observed nodes.")
     if not table.rows:
         raise InputError(f"{table.path} has no evidence below its header.")
-    folded = {name.casefold(): name for name in [*keep, *nodes]}
-    present = [name for name in [*nodes, *keep] if name in table.header]
-    present += [folded[cell.casefold()] for cell in table.header if cell.casefold() in folded]
-    names: dict[int | None, str] = {}
-    for name in present:
-        if name not in names.values():
-            names.setdefault(table.find(name), name)
-    kept = list(keep)
+    exact, folded = {*nodes, *keep}, defaultdict(set)
+    for name in exact:
+        folded[name.casefold()].add(name)
+    kept, columns = list(keep), {}
     for i, cell in enumerate(table.header):
-        if i in names:
-            continue
-        if cell.casefold() in folded:
+        matches = {cell} if cell in exact else folded[cell.casefold()]
+        if len(matches) > 1 or any(name in columns for name in matches):
             raise InputError(f"{table.path}: column {shown(cell)} is repeated or ambiguous.")
-        if i == 0 and not cell:  # Row labels, as pandas and R write them.
-            names[0] = ""
+        if matches:
+            columns[min(matches)] = i
+        elif i == 0 and not cell and any(row[0] for row in table.rows):  # As pandas and R write.
+            columns[""] = 0
             kept.insert(0, "")
         elif cell or any(row[i] for row in table.rows):
             raise InputError(
@@ -40,7 +38,7 @@ def read_columns(
                 "label and not evidence, name it with --keep (in Python, keep=)."
             )
     _settle_empty_rows(table, path, labelled=bool(kept))
-    source = {name: [row[i] for row in table.rows] for i, name in names.items() if i is not None}
+    source = {name: [row[i] for row in table.rows] for name, i in columns.items()}
     return table, source, kept
 
 

@@ -46,7 +46,7 @@ class DynamicNetwork:
         for node in static:
             if node in first:
                 raise NodeError(f"Node {shown(node)} cannot be both static and in time.", node)
-            if not set(self.first.nodes[node].parents) <= set(static):
+            if not static.keys() >= set(self.first.nodes[node].parents):
                 raise NodeError(f"Static node {shown(node)} needs static parents.", node)
         self.transition = {node: self._step(node, entry) for node, entry in transition.items()}
         named = {parent for entry in self.transition.values() for parent in entry.parents}
@@ -79,9 +79,10 @@ class DynamicNetwork:
         step = unpacked(name, entry)
         if step.states != nodes[name].states:
             raise NodeError(f"Node {shown(name)} must keep its states in the transition.", name)
-        valid = [*nodes, *(node + PREVIOUS for node in nodes if node not in self.static)]
         for parent in step.parents:
-            if not isinstance(parent, str) or (parent not in nodes and parent not in valid):
+            own = parent.removesuffix(PREVIOUS) if isinstance(parent, str) else None
+            if own is None or (parent not in nodes and (own not in nodes or own in self.static)):
+                valid = [*nodes, *(node + PREVIOUS for node in nodes if node not in self.static)]
                 problem = f"In the transition of {shown(name)}: {unknown_node(parent, valid)}"
                 raise NodeError(problem, name + PREVIOUS)
         return step

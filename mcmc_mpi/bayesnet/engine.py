@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from mcmc_mpi.bayesnet.graph import Graph, State
 from mcmc_mpi.bayesnet.kernels import space as at
 from mcmc_mpi.bayesnet.kernels.lazy import bound, compiled
 from mcmc_mpi.bayesnet.kernels.message import propagate, read, trace_back
-from mcmc_mpi.bayesnet.kernels.query import ask
+from mcmc_mpi.bayesnet.kernels.query import ask, ask_all
 from mcmc_mpi.bayesnet.kernels.space import LOG_TINY, LOGS, MAXIMA, PLAIN, SOFT
 from mcmc_mpi.bayesnet.plan import Plan
 
@@ -46,8 +46,8 @@ class Engine:
             name: dict(zip(states, range(code(v, 0), code(v, len(states))), strict=True))
             for v, (name, states) in enumerate(zip(graph.names, graph.states, strict=True))
         }
-        self.given = memoryview(self.plan.space.lists[at.GIVEN])
-        self.answer = memoryview(self.plan.space.answer)
+        self.given = self.plan.space.lists[at.GIVEN].data
+        self.answer = self.plan.space.answer.data
         self.ask = bound(ask, self.plan.space, 0, 0)
 
     @cached_property
@@ -93,11 +93,22 @@ class Engine:
     def propagate_fully(self, given: Findings) -> Floats:
         """Every node's marginal, end to end, from all the messages of the whole tree."""
         plan = self.tree(bool(given.likelihoods))
+        if not given.likelihoods and self._ask_all:
+            plan.space.lists[at.GIVEN, : len(given.codes)] = given.codes
+            if self._ask_all(len(given.codes)) > LOG_TINY:
+                return plan.space.answer.copy()
         try:
             plan.enter(given)
-            return _solve(plan, given, plan.space.nodes["belief"].copy(), size=self.starts[-1])[0]
+            return _solve(plan, given, plan.space.nodes["belief"].copy())[0]
         finally:
             plan.release()
+
+    @cached_property
+    def _ask_all(self) -> Callable[[int], float] | None:
+        """The quick path for a tree that is small enough to keep its room."""
+        return (
+            bound(ask_all, self.tree(False).room(PLAIN), 0) if self.tree_is_modest(False) else None
+        )
 
     def marginals(self, given: Findings, targets: Sequence[int] | None = None) -> Floats:
         """The targets' marginals, end to end: from the whole tree, or by a pruned query each.
@@ -125,7 +136,8 @@ class Engine:
                 found[v] = answer[: len(states[v])].copy()
                 continue
             with self._arranged(given, [v], at.CHECKED) as plan:
-                others = [u for u in plan.order.tolist() if u in waiting]
+                costly = plan.terms > plan.search_cost
+                others = [u for u in plan.order.tolist() if u in waiting] if costly else []
                 wanted, steps = np.array([plan.root]), plan.steps
                 if others:
                     plan.add_return()
@@ -160,12 +172,12 @@ class Engine:
 
 
 def _solve(
-    plan: Plan, given: Findings, wanted: Ints, steps: Ints | None = None, size: int = 0
+    plan: Plan, given: Findings, wanted: Ints, steps: Ints | None = None
 ) -> tuple[Floats, float]:
     """The wanted messages as probabilities, end to end, and their log total."""
     for mode in PLAIN, LOGS:
         space = plan.room(mode)
-        out = np.empty(size or space.factors["size"][wanted].sum())
+        out = np.empty(space.factors["size"][wanted].sum())
         compiled(propagate)(space, plan.steps if steps is None else steps, mode)
         total = compiled(read)(space, wanted, mode, out)
         if total > LOG_TINY:

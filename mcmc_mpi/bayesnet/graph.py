@@ -3,6 +3,7 @@
 import graphlib
 import itertools
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -79,8 +80,8 @@ class Graph:
 
     def normalise(self, tolerance: float = ROUNDING) -> None:
         """Check the tables and make their rows sum to 1, which pruning relies on."""
-        widths = np.repeat(self.cards, np.diff(self.offsets) // self.cards)
-        starts = np.cumsum(widths) - widths
+        widths = self.cards.repeat((self.offsets[1:] - self.offsets[:-1]) // self.cards)
+        starts = widths.cumsum() - widths
         with np.errstate(all="ignore"):
             sums = np.add.reduceat(self.values, starts)
         misses = np.abs(sums - 1)
@@ -89,8 +90,8 @@ class Graph:
         if not sound.all():
             raise self._bad_row(int(starts[sound.argmin()]))
         # Rows that are right to rounding keep their bits, so that saving and loading loses none.
-        sums[misses <= widths * np.finfo(float).eps] = 1.0
-        self.values /= np.repeat(sums, widths)
+        sums[misses <= widths * sys.float_info.epsilon] = 1.0
+        self.values /= sums.repeat(widths)
         self.values.flags.writeable = False
 
     def _bad_row(self, start: int) -> NodeError:

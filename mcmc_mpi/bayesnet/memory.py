@@ -1,6 +1,9 @@
 """Refuse work that would not fit in memory, before it starts."""
 
+import contextlib
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 from mcmc_mpi.errors import InputError
 
@@ -16,8 +19,8 @@ def require(size: float, what: str = "This query", at_least: bool = False) -> No
     """Raise unless `size` bytes are there to be had."""
     if size > _TRIFLE and size > (limit := _limit()):
         raise TooLarge(
-            f"{what} would need {'at least ' if at_least else ''}{_amount(size)} of memory, and "
-            f"the limit is {_amount(limit)} (set by {_VARIABLE}, or else half of what is free)."
+            f"{what} would need {'at least ' if at_least else ''}{amount(size)} of memory, and "
+            f"the limit is {amount(limit)} (set by {_VARIABLE}, or else half of what is free)."
         )
 
 
@@ -29,10 +32,22 @@ def _limit() -> float:
             raise InputError(f"{_VARIABLE} must be a number of gigabytes, not {text!r}.") from None
     import psutil
 
-    return float(psutil.virtual_memory().available) / 2
+    return min([int(psutil.virtual_memory().available), *_job_limits()]) / 2.0
 
 
-def _amount(size: float) -> str:
+def _job_limits() -> Iterator[int]:
+    """The limits that SLURM or a container has put on this process's control groups."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                group = Path(line.removeprefix("0::/"))
+                for folder in group, *group.parents:
+                    file = "/sys/fs/cgroup" / folder / "memory.max"
+                    if file.exists() and (text := file.read_text().strip()).isdigit():
+                        yield int(text)
+
+
+def amount(size: float) -> str:
     for unit in "MB", "GB", "TB":
         if size < 1e9:
             return f"{size / 1e6:.3g} {unit}"

@@ -22,6 +22,8 @@ from mcmc_mpi.bayesnet.kernels.space import HOPELESS, PLAIN, Space
 from mcmc_mpi.bayesnet.kernels.staleness import schedule
 
 _MAX_ATTEMPTS = 24
+# These attempts go through the nodes as declared, which suits grids and unrolled networks.
+_SWEEPS = {3: 1, 4: -1}
 _KEPT_VALUES = 2**23  # Room for messages beyond this is given back after use.
 
 
@@ -115,19 +117,27 @@ class Plan:
 
     def arrange(self, uses: int = 1) -> None:
         """Plan the messages toward the targets, searching for an order as long as that pays."""
-        cost = SEARCH_COST + SEARCH_COST_PER_NODE * len(self.members)
+        cost = self.search_cost
         self.terms = compiled(collect)(self.space, HOPELESS)
         if self.terms * uses <= cost:
             return
         best, least = self.order.copy(), self.terms
         for attempt in range(_MAX_ATTEMPTS):
-            terms = self.reorder(compiled(order_greedily), attempt)
+            if attempt in _SWEEPS:
+                self.order[:] = np.sort(best)[:: _SWEEPS[attempt]]
+                terms = compiled(collect)(self.space, min(least, HOPELESS))
+            else:
+                terms = self.reorder(compiled(order_greedily), attempt)
             if terms < least:
                 best, least = self.order.copy(), terms
-            if least * uses < 8 * cost * (attempt + 1) or (attempt >= 2 and least > 1e12):
+            if least * uses < 8 * cost * (attempt + 1) or (attempt >= 4 and least > 1e12):
                 break
         self.order[:] = best
         self.terms = compiled(collect)(self.space, HOPELESS)
+
+    @property
+    def search_cost(self) -> float:
+        return SEARCH_COST + SEARCH_COST_PER_NODE * len(self.members)
 
     def reorder(self, search: Callable[..., float], attempt: int) -> float:
         """Replace the order by one attempt's, and return its number of terms."""
@@ -180,7 +190,11 @@ class Plan:
         if size <= len(space.values):
             return space
         memory.require(8.0 * size)
-        values = np.empty(size if size > _KEPT_VALUES else 2 * size)
+        try:
+            values = np.empty(size if size > _KEPT_VALUES else 2 * size)
+        except MemoryError:
+            message = f"This query would need {memory.amount(8.0 * size)} of memory"
+            raise memory.TooLarge(f"{message}, which the system refused.") from None
         values[: self._leaves] = space.values[: self._leaves]
         return space._replace(values=values)
 

@@ -21,13 +21,16 @@ def statement(pattern: str) -> re.Pattern[str]:
 
 
 class Scanner(Draft):
+    """`comment` is a pattern for comments, all of which start with its first character."""
+
     def __init__(self, path: str, text: str, comment: str) -> None:
         super().__init__(path, lambda place: self.text.count("\n", 0, place) + 1)
         self._strings: dict[str, str] = {}
         self.text = text
         if MARK in text:
             raise self.error(text.index(MARK), "This is not UTF-8 text. Save the file as UTF-8.")
-        self.text = re.sub(f"{_QUOTED}|{comment}", self._take_out, text, flags=re.DOTALL)
+        if '"' in text or comment[0] in text:
+            self.text = re.sub(f"{_QUOTED}|{comment}", self._take_out, text, flags=re.DOTALL)
 
     def _take_out(self, match: re.Match[str]) -> str:
         found = match[0]

@@ -1,4 +1,4 @@
-"""A whole query-directed query in one call, since each call from Python costs as much as it."""
+"""Whole queries in one call each, since a few calls from Python cost as much as the query."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from mcmc_mpi.bayesnet.kernels.planning import collect
 from mcmc_mpi.bayesnet.kernels.pruning import observe, prune
 from mcmc_mpi.bayesnet.kernels.space import (
     CHECKED,
+    N_FACTORS,
     N_MEMBERS,
     N_VALUES,
     PLAIN,
@@ -36,3 +37,15 @@ def ask(space: Space, given: int, target: int) -> float:
     root = space.work[ROOT]
     propagate(space, space.steps[2 * len(space.nodes) : root + 1], PLAIN)
     return normalise(space, root, PLAIN, space.answer, ZERO)
+
+
+@kernel
+def ask_all(space: Space, given: int) -> float:
+    """Pass all the planned messages and put every marginal in `answer`. Returns the log total."""
+    observe(space, given)
+    propagate(space, space.steps[2 * len(space.nodes) : space.work[N_FACTORS]], PLAIN)
+    at, total = ZERO, 0.0
+    for v in range(len(space.nodes)):
+        total = normalise(space, space.nodes[v]["belief"], PLAIN, space.answer, at)
+        at += space.nodes[v]["card"]
+    return total
