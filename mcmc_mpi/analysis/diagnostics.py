@@ -107,7 +107,7 @@ def _worst(r_hats: Floats) -> float:
 
 
 def _quantiles(rising: Floats) -> Floats:
-    # Rounded step for step as in ArviZ: the last bit decides on which side tied draws fall.
+    # Rounded step for step as in ArviZ 0.x: the last bit decides where tied draws fall.
     position = rising.size * _PROBABILITIES + (1 - _PROBABILITIES)
     above = np.floor(position.clip(1, rising.size - 1)).astype(np.int64)
     weight = (position - above).clip(0, 1)

@@ -182,7 +182,7 @@ def band_plot(stored: Stored, name: str, area: SubFigure) -> None:
     axes.plot(middles, line, ".-" if few else "-", color=_COLOUR, lw=0.8, label="median")
     if (observed := stored.observed.get(name)) is not None:
         dots = {"markersize": 8 if few else 3, "markeredgewidth": 0, "rasterized": not few}
-        style: dict[str, Any] = {"alpha": min(max(3000 / low.size, 0.1), 1), "zorder": 0.5, **dots}
+        style: dict[str, Any] = {"alpha": min(max(3000 / low.size, 0.4), 1), "zorder": 0.5, **dots}
         axes.plot(observed.ravel(), ".", color="#e0702a", label="observed", **style)
     axes.margins(x=0.01)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -98,7 +98,7 @@ def _notes(stored: Stored, assessment: Assessment, derived: dict[str, Diagnostic
     if stored.chains > FEW_CHAINS and any(row.r_hat >= R_HAT_LIMIT for row in rows):
         worst = max(deciding_r_hat(row, stored.chains) for row in rows)
         notes.append(
-            "Chance alone raises r_hat on short chains, so the verdict uses its counterpart for "
+            "Short chains can have a high r_hat by chance, so the verdict uses its counterpart for "
             f"many chains, which is at most {worst:.3f}."
         )
     early = stored.status.in_warmup
