@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
-from mcmc_mpi.storage.layout import LOG_DENSITY, dataset_path
 from mcmc_mpi.storage.reader import Stored
 
 MAX_DRAWS = 10_000_000  # Of one variable, over all chains. Diagnostics thin beyond it.
@@ -72,18 +71,3 @@ def stream(stored: Stored, columns: list[Column], step: int) -> Iterator[Floats]
     """Each column's (chain, draw) array in turn, with every `step`th draw."""
     for variable, place in columns:
         yield stored.read(variable, slice(None, None, step), place or ...)
-
-
-def read_block(
-    stored: Stored, name: str, chains: slice, draws: slice, part: slice = slice(None)
-) -> Floats:
-    """Like `Stored.read`, for some of the chains: one draw of them all may not fit in memory."""
-    known = name in stored.parameters or name in stored.derived
-    dataset = stored.file[dataset_path(name if known else LOG_DENSITY)]
-    rows = chains, slice(*draws.indices(stored.draws))
-    if dataset.ndim == 2:
-        return np.asarray(dataset[rows])
-    if dataset.chunks[2] > 1:
-        return np.asarray(dataset[(*rows, part)])
-    # HDF5 spends kilobytes on each chunk that one read touches.
-    return np.stack([dataset[(*rows, i)] for i in range(dataset.shape[2])[part]], axis=2)

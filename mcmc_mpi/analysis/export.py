@@ -7,7 +7,7 @@ import os
 import numpy as np
 import orjson
 
-from mcmc_mpi.analysis.columns import all_shapes, columns_of, read_block
+from mcmc_mpi.analysis.columns import all_shapes, columns_of
 from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.storage.reader import Stored
@@ -36,7 +36,7 @@ def export_csv(stored: Stored, path: str | os.PathLike[str]) -> None:
                 draws = slice(draw, min(draw + rows_read, stored.draws))
                 labels = np.mgrid[chains, draws].reshape(2, -1).T
                 values = np.hstack(
-                    [read_block(stored, n, chains, draws).reshape(len(labels), -1) for n in shapes]
+                    [stored.read(n, draws, chains=chains).reshape(len(labels), -1) for n in shapes]
                 )
                 for row in range(0, len(labels), rows_formatted):
                     rows = slice(row, row + rows_formatted)

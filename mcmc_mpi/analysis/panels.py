@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from mcmc_mpi.analysis.columns import Column, all_shapes, read_block, stream
+from mcmc_mpi.analysis.columns import Column, all_shapes, stream
 from mcmc_mpi.analysis.verdict import FEW_CHAINS
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.storage.reader import Stored
@@ -201,7 +201,7 @@ def _band(stored: Stored, name: str) -> Floats:
     stretch = max(_BAND_VALUES_AT_ONCE // (count * math.prod(shape[1:])), 1)
     parts = []
     for start in range(0, shape[0], stretch):
-        block = read_block(stored, name, chains, draws, slice(start, start + stretch))
+        block = stored.read(name, draws, slice(start, start + stretch), chains)
         rising = block.reshape(count, -1).T.copy()
         rising.sort()
         finite = count - np.isnan(rising).sum(axis=1, keepdims=True)

@@ -128,9 +128,7 @@ class Result:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        file = self._stored.file
-        file.flush()
-        return _from_image, (file.id.get_file_image(), self.path, self._stored.status)
+        return _from_image, (self._stored.image(), self.path, self._stored.status)
 
     def __repr__(self) -> str:
         stored = self._stored

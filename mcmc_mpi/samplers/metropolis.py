@@ -32,7 +32,7 @@ class Pack(NamedTuple):
     x: Floats
     log_prior: Floats
     log_likelihood: Floats
-    factor: Floats  # The proposal's Cholesky factor: its lower triangle, row by row.
+    factor: Floats  # The proposal's Cholesky factor L D: row by row, D on unit L's diagonal.
     noise: Floats  # The normals of the coming step, drawn ahead so that one pass does both jobs.
     accepted: Floats
 
@@ -40,7 +40,7 @@ class Pack(NamedTuple):
 class Work(NamedTuple):
     move: Floats  # (block, d, lane): factor times noise.
     fresh: Floats  # (d + 1, lane): the next noise.
-    update: Floats  # (d, 4, lane): for each column, what the update of the factor needs.
+    update: Floats  # (d, 3, lane): for each column, what the update of the factor needs.
     taken: Floats  # (lane,)
     gains: Floats  # (lane,): the adaptation's gain at eight steps in a row.
 
@@ -86,7 +86,7 @@ class Metropolis(Sampler):
     def advance(self, chains: Arrays, shared: Arrays, target: Target, stretch: Stretch) -> None:
         pack = Pack(*(to_lanes(chains[name]) for name in Pack._fields))
         d = self.problem.dimensions
-        shapes = pack.x.shape, (d + 1, WIDTH), (d, 4, WIDTH), (WIDTH,), (WIDTH,)
+        shapes = pack.x.shape, (d + 1, WIDTH), (d, 3, WIDTH), (WIDTH,), (WIDTH,)
         work = Work(*(aligned_zeros(shape) for shape in shapes))
         adapting = self.adaptive and (self.warmup == 0 or stretch.step < self.warmup)
         _advance(pack, chains["derived"], work, target, stretch, adapting, self.acceptance)
@@ -210,47 +210,50 @@ def _accept(pack: Pack, work: Work, target: Target, block: int, chance: Lanes) -
 
 @inline
 def _multiply(pack: Pack, work: Work, block: int) -> None:
-    """move = factor @ noise, summed in the same order as in `_update`."""
+    """move = L D u, summed in the same order as in `_update`."""
     d, row = pack.x.shape[1], block * pack.factor.shape[1]
     for i in range(d):
-        move = spread(0.0)
-        for j in range(i, -1, -1):
-            move = fma(load(pack.factor, row + j), load(pack.noise, block * d + j), move)
+        move = load(pack.factor, row + i) * load(pack.noise, block * d + i)
+        store(work.update, i, move)
+        for j in range(i - 1, -1, -1):
+            move = fma(load(pack.factor, row + j), load(work.update, j), move)
         store(work.move, block * d + i, move)
         row += i + 1
 
 
 @inline
 def _update(pack: Pack, work: Work, block: int, weight: Lanes) -> None:
-    """S Sᵀ ← S (I + weight u uᵀ / ‖u‖²) Sᵀ, and the next move, in one pass over S.
+    """S Sᵀ ← S (I + weight u uᵀ / ‖u‖²) Sᵀ for S = L D, and the next move, in one pass over L.
 
-    With T(j) = ‖u‖² + weight (u(0)² + ... + u(j)²), the middle term's Cholesky factor has
-    √(T(j) / T(j-1)) on its diagonal and weight u(i) u(j) / √(T(j) T(j-1)) below it.
+    With T(j) = ‖u‖² + weight (u(0)² + ... + u(j)²), D(j) grows by √(T(j) / T(j-1)), and column j
+    of L gains weight u(j) / (T(j) D(j)) times the later columns' share of the move.
     """
-    d = pack.x.shape[1]
-    before = spread(0.0)
+    d, first = pack.x.shape[1], block * pack.factor.shape[1]
+    before, diagonal = spread(0.0), first - 1
     for j in range(d):
         noise = load(pack.noise, block * d + j)
         before = fma(noise, noise, before)
     for j in range(d):
+        diagonal += j + 1
         noise, fresh = load(pack.noise, block * d + j), load(work.fresh, j)
-        after = fma(weight * noise, noise, before)
-        inverse_root = 1.0 / sqrt(after * before)
-        store(work.update, 4 * j, after * inverse_root)
-        store(work.update, 4 * j + 1, weight * noise * inverse_root)
-        store(work.update, 4 * j + 2, noise)
-        store(work.update, 4 * j + 3, fresh)
+        scale, after = load(pack.factor, diagonal), fma(weight * noise, noise, before)
+        inverse = 1.0 / (after * before * scale)
+        new_scale = (sqrt(after * before) * scale * after) * (inverse * scale)
+        store(pack.factor, diagonal, new_scale)
+        store(work.update, 3 * j, weight * noise * before * inverse)
+        store(work.update, 3 * j + 1, scale * noise)
+        store(work.update, 3 * j + 2, new_scale * fresh)
         store(pack.noise, block * d + j, fresh)
         before = after
     # Two rows at a time share their loads of the columns' terms.
-    row, zeros = block * pack.factor.shape[1], (spread(0.0), spread(0.0))
     if d % 2:
-        store(work.move, block * d, _update_entry(pack.factor, row, _terms(work, 0), zeros)[1])
-        row += 1
+        store(work.move, block * d, load(work.update, 2))
+    row = first + d % 2
     for i in range(d % 2, d, 2):
-        below = row + i + 1
-        upper, lower = zeros, _update_entry(pack.factor, below + i + 1, _terms(work, i + 1), zeros)
-        for j in range(i, -1, -1):
+        below, terms = row + i + 1, _terms(work, i)
+        upper = terms[1:]
+        lower = _update_entry(pack.factor, below + i, terms, _terms(work, i + 1)[1:])
+        for j in range(i - 1, -1, -1):
             terms = _terms(work, j)
             upper = _update_entry(pack.factor, row + j, terms, upper)
             lower = _update_entry(pack.factor, below + j, terms, lower)
@@ -260,18 +263,17 @@ def _update(pack: Pack, work: Work, block: int, weight: Lanes) -> None:
 
 
 @inline
-def _terms(work: Work, column: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    update, at = work.update, 4 * column
-    return load(update, at), load(update, at + 1), load(update, at + 2), load(update, at + 3)
+def _terms(work: Work, j: int) -> tuple[Lanes, Lanes, Lanes]:
+    return load(work.update, 3 * j), load(work.update, 3 * j + 1), load(work.update, 3 * j + 2)
 
 
 @inline
 def _update_entry(
-    factor: Floats, at: int, terms: tuple[Lanes, Lanes, Lanes, Lanes], sums: tuple[Lanes, Lanes]
+    factor: Floats, at: int, terms: tuple[Lanes, Lanes, Lanes], sums: tuple[Lanes, Lanes]
 ) -> tuple[Lanes, Lanes]:
-    """`sums` run over the row's later columns: old entries times noise, new times fresh noise."""
-    diagonal, off_diagonal, noise, fresh = terms
+    """`sums` are the row's last move and its next one, over the later columns."""
+    gain, last, upcoming = terms
     old = load(factor, at)
-    new = fma(sums[0], off_diagonal, old * diagonal)
+    new = fma(sums[0], gain, old)
     store(factor, at, new)
-    return fma(old, noise, sums[0]), fma(new, fresh, sums[1])
+    return fma(old, last, sums[0]), fma(new, upcoming, sums[1])

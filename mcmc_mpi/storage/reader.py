@@ -1,7 +1,6 @@
 """Reads a run's file, also while the run is still writing it."""
 
 import json
-import math
 import os
 from pathlib import Path
 from typing import IO, Any, Self
@@ -21,6 +20,8 @@ from mcmc_mpi.storage.layout import (
     stored_name,
 )
 from mcmc_mpi.storage.status import Status
+
+_ALL = slice(None)
 
 
 class Stored:
@@ -91,31 +92,46 @@ class Stored:
     def saved_state(self) -> Bytes:
         return np.asarray(self.file["run/state"][self.commits % 2])
 
-    def read(self, name: str, draws: slice = slice(None), part: Any = ...) -> Floats:
+    def read(self, name: str, draws: slice = _ALL, part: Any = ..., chains: slice = _ALL) -> Floats:
         """(chain, draw, ...). "lp" is the log density, unless the model has taken that name."""
         known = name in self.parameters or name in self.derived
         dataset = self.file[dataset_path(name if known or name != "lp" else LOG_DENSITY)]
-        start, stop, step = draws.indices(self.draws)
-        trailing = part if isinstance(part, tuple) else (part,)
-        if step == 1 or start >= stop:
-            return np.asarray(dataset[(slice(None), slice(start, max(start, stop)), *trailing)])
-        return self._read_thinned(dataset, range(start, stop, step), trailing)
+        wanted = range(self.draws)[draws]
+        if (
+            dataset.ndim == 3
+            and dataset.chunks[2] == 1
+            and (part is ... or isinstance(part, slice))
+        ):
+            # HDF5 spends kilobytes on each chunk that one read touches, so go by column.
+            columns = range(dataset.shape[2])[_ALL if part is ... else part]
+            out = np.empty((len(columns), len(range(self.chains)[chains]), len(wanted)))
+            for values, column in zip(out, columns, strict=True):
+                values[...] = _read_draws(dataset, chains, wanted, (column,))
+            return out.transpose(1, 2, 0)
+        return _read_draws(dataset, chains, wanted, part if isinstance(part, tuple) else (part,))
 
-    def _read_thinned(
-        self, dataset: h5py.Dataset, draws: range, trailing: tuple[Any, ...]
-    ) -> Floats:
-        """HDF5 reads strided selections a number at a time, so read slabs and thin them here."""
-        first = dataset[(slice(None), slice(0, 1), *trailing)]
-        out = np.empty((self.chains, len(draws), *first.shape[2:]))
-        sparse = draws.step > dataset.chunks[1]
-        slab = 1 if sparse else max(1, 2**21 // (math.prod(first.shape) * draws.step))
-        for at in range(0, len(draws), slab):
-            some = draws[at : at + slab]
-            values = dataset[(slice(None), slice(some[0], some[-1] + 1), *trailing)]
-            out[:, at : at + slab] = values[:, :: draws.step]
-        return out
+    def image(self) -> bytes:
+        """The whole file, for `from_stream`."""
+        return bytes(self.file.id.get_file_image())
 
     def close(self) -> None:
         self.file.close()
         if self._stream is not None:
             self._stream.close()
+
+
+def _read_draws(
+    dataset: h5py.Dataset, chains: slice, draws: range, part: tuple[Any, ...]
+) -> Floats:
+    if draws.step == 1 or not draws:
+        return np.asarray(dataset[(chains, slice(draws.start, draws.start + len(draws)), *part)])
+    # HDF5 reads strided selections a number at a time, so read slabs and thin them here.
+    first = dataset[(chains, slice(0, 1), *part)]
+    out = np.empty((len(first), len(draws), *first.shape[2:]))
+    sparse = draws.step > dataset.chunks[1]
+    slab = 1 if sparse else max(1, 2**21 // (first.size * draws.step))
+    for at in range(0, len(draws), slab):
+        some = draws[at : at + slab]
+        values = dataset[(chains, slice(some[0], some[-1] + 1), *part)]
+        out[:, at : at + slab] = values[:, :: draws.step]
+    return out

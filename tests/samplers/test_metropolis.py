@@ -93,14 +93,23 @@ def test_without_warmup_it_keeps_every_step_and_adapts():
     assert moved[:, :10].mean() > 0.8 and moved[:, -1000:].mean() < 0.4
 
 
+def packed(factor):
+    unit = factor / np.diag(factor)
+    np.fill_diagonal(unit, np.diag(factor))
+    return unit[np.tril_indices(len(factor))]
+
+
 def test_the_update_is_viholas():
     generator, d = np.random.default_rng(0), 5
-    factor, noise = np.tril(generator.normal(size=(d, d)), -1) + np.eye(d), generator.normal(size=d)
-    lanes = [to_lanes(row[None]) for row in (factor[np.tril_indices(d)], noise)]
+    factor, noise = (
+        np.tril(generator.normal(size=(d, d)), -1) + 2 * np.eye(d),
+        generator.normal(size=d),
+    )
+    lanes = [to_lanes(row[None]) for row in (packed(factor), noise)]
     pack = metropolis.Pack(lanes[1], lanes[1], lanes[1], lanes[1], *lanes, lanes[1])
-    shapes = (1, d, 8), (d + 1, 8), (d, 4, 8), (8,), (8,)
+    shapes = (1, d, 8), (d + 1, 8), (d, 3, 8), (8,), (8,)
     work = metropolis.Work(*map(aligned_zeros, shapes))
     numba.njit(lambda pack, work: metropolis._update(pack, work, 0, spread(-0.2)))(pack, work)
     middle = np.eye(d) - 0.2 * np.outer(noise, noise) / (noise @ noise)
     exact = np.linalg.cholesky(factor @ middle @ factor.T)
-    np.testing.assert_allclose(pack.factor[0, :, 0], exact[np.tril_indices(d)])
+    np.testing.assert_allclose(pack.factor[0, :, 0], packed(exact))
