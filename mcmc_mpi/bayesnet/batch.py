@@ -95,7 +95,7 @@ class _Solver:
             plan.select(targets if len(targets) == 1 else (), ANCESTORS)
             plan.arrange(uses=count // 8)
             passes = 1 if len(targets) == 1 else 3
-            small = 8 * PACK * passes * int(plan.space.work[N_VALUES]) < _MAX_PACK_BYTES
+            small = PACK * passes * plan.bytes < _MAX_PACK_BYTES
             if small and passes * plan.terms < self._cost_one_by_one(sample):
                 self.packs = _Packs(plan, layout.columns, targets)
 

@@ -105,6 +105,14 @@ class _Numbering(dict[Any, int]):
             self[cell] = state_number(self.name, self.states, cell)
         return self.get(cell, UNSEEN)
 
+    def of_column(self, cells: Any) -> Ints:
+        if isinstance(cells, np.ndarray) and cells.dtype.kind == "U" and cells.ndim == 1:
+            states, filled = np.full(len(cells), self[""]), np.flatnonzero(cells != "")
+            states[filled] = self.of_column(cells[filled].tolist())
+            return states
+        cells = cells.tolist() if hasattr(cells, "tolist") else cells
+        return np.fromiter(map(self.__getitem__, cells), np.int64, len(cells))
+
     def _typed(self, cell: str) -> int:
         """Spreadsheets change the case of true and false, and write 1 as 1.0."""
         texts = [str(state).strip() for state in self.states]
@@ -191,10 +199,10 @@ def _from_columns(
         cases.path, cases.lines = table.path, table.lines
     for v, states in zip(nodes, by_column, strict=True):
         numbering, cells = _Numbering(graph, v), source[graph.names[v]]
-        cells = cells.tolist() if hasattr(cells, "tolist") else cells
         try:
-            states[:] = np.fromiter(map(numbering.__getitem__, cells), np.int64, length)
+            states[:] = numbering.of_column(cells)
         except (TypeError, InputError):
+            cells = cells.tolist() if hasattr(cells, "tolist") else cells
             states[:] = [_put(graph, cases, row, numbering, cell) for row, cell in enumerate(cells)]
     cases.states = np.ascontiguousarray(cases.states)
     return cases

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.bayesnet import memory
 from mcmc_mpi.bayesnet.evidence import Findings, code, impossible
 from mcmc_mpi.bayesnet.graph import Graph, State
 from mcmc_mpi.bayesnet.kernels import space as at
@@ -48,7 +49,7 @@ class Engine:
         }
         self.given = self.plan.space.lists[at.GIVEN].data
         self.answer = self.plan.space.answer.data
-        self.ask = bound(ask, self.plan.space, 0, 0)
+        self.ask = bound(ask, self.plan.space, 0, 0, 0)
 
     @cached_property
     def starts(self) -> list[int]:
@@ -74,7 +75,7 @@ class Engine:
         finally:
             plan.release()
             if plan.space is not space:
-                self.ask = bound(ask, plan.space, 0, 0)
+                self.ask = bound(ask, plan.space, 0, 0, 0)
 
     def tree(self, soft: bool) -> Plan:
         """The whole network's junction tree, planned toward the root only until it is used."""
@@ -115,29 +116,45 @@ class Engine:
 
         A wide tree often owes its width to nodes that no single query needs together.
         """
-        count = len(self.graph.names)
+        count, soft = len(self.graph.names), bool(given.likelihoods)
         many = targets is None or len(targets) > 1 + count // 8
-        if many and self.tree_is_modest(bool(given.likelihoods)):
-            flat, starts = self.propagate_fully(given), self.starts
-            if targets is None:
+        if not (many and self.tree_is_modest(soft)):
+            tree = self.tree(soft) if many else None
+            fits = tree is not None and tree.terms < at.HOPELESS and memory.fits(tree.bytes)
+            budget = 2 * tree.terms if tree and fits else np.inf
+            flat = self._pruned_marginals(
+                given, range(count) if targets is None else targets, budget
+            )
+            if flat is not None:
                 return flat
-            return np.concatenate([flat[starts[v] : starts[v + 1]] for v in targets])
-        return self._pruned_marginals(given, range(count) if targets is None else targets)
+        flat, starts = self.propagate_fully(given), self.starts
+        if targets is None:
+            return flat
+        return np.concatenate([flat[starts[v] : starts[v + 1]] for v in targets])
 
-    def _pruned_marginals(self, given: Findings, targets: Sequence[int]) -> Floats:
-        """Descendants go first, since a costly query's tree also serves its ancestors."""
+    def _pruned_marginals(
+        self, given: Findings, targets: Sequence[int], budget: float
+    ) -> Floats | None:
+        """Descendants go first, since a costly query's tree also serves its ancestors.
+
+        Gives up once it has added up more terms than the budget.
+        """
         self.plan.enter(given)
         answer, states = self.plan.space.answer, self.graph.states
         waiting = dict.fromkeys(sorted(targets, key=self._depths.__getitem__))
         found: dict[int, Floats] = {}
         while waiting:
             v, _ = waiting.popitem()
-            if self.ask(len(given.codes), v) > LOG_TINY:
+            reach = at.RELEVANT if found else at.CHECKED  # One check of the evidence is enough.
+            if self.ask(len(given.codes), v, reach) > LOG_TINY:
                 found[v] = answer[: len(states[v])].copy()
                 continue
-            with self._arranged(given, [v], at.CHECKED) as plan:
+            with self._arranged(given, [v], reach) as plan:
                 costly = plan.terms > plan.search_cost
                 others = [u for u in plan.order.tolist() if u in waiting] if costly else []
+                budget -= plan.terms * (2 if others else 1)
+                if budget < 0:
+                    return None
                 wanted, steps = np.array([plan.root]), plan.steps
                 if others:
                     plan.add_return()

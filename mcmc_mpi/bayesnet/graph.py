@@ -17,6 +17,7 @@ from mcmc_mpi.errors import InputError
 State: TypeAlias = Any  # Usually text, but any hashable label will do.
 Definition: TypeAlias = Mapping[str, tuple[Sequence[State], Sequence[str], ArrayLike]]
 
+_NO_LIST = (str, set)  # They can be iterated, but not as users would mean.
 ROUNDING = 2e-3  # How far from 1 a row may sum: 0.333 three times passes.
 
 
@@ -50,7 +51,7 @@ class Graph:
             for name, entry in zip(self.names, entries, strict=True)
         ]
         tables = [
-            shaped(name, entry.table, tuple([cards[v] for v in family]))
+            shaped(name, entry.table, tuple(map(cards.__getitem__, family)))
             for name, entry, family in zip(self.names, entries, self.families, strict=True)
         ]
         self.order = self._sorted()
@@ -107,15 +108,15 @@ class Graph:
         return NodeError(f"The probabilities of {subject} {fault}.", self.names[v])
 
     def _family(self, name: str, parents: tuple[str, ...]) -> list[int]:
-        for parent in parents:
-            if not isinstance(parent, str) or parent not in self.index:
-                problem = unknown_node(parent, self.names)
-                raise NodeError(f"Node {shown(name)} has an unknown parent. {problem}", name)
-        if len(set(parents)) < len(parents):
-            raise NodeError(f"Node {shown(name)} has parent {repeated(parents)} twice.", name)
+        try:
+            family = [*map(self.find, parents), self.index[name]]
+        except InputError as error:
+            raise NodeError(f"Node {shown(name)} has an unknown parent. {error}", name) from None
         if name in parents:
             raise NodeError(f"The arcs form a cycle: {shown(name)} is its own parent.", name)
-        return [*map(self.index.__getitem__, parents), self.index[name]]
+        if len(set(family)) < len(family):
+            raise NodeError(f"Node {shown(name)} has parent {repeated(parents)} twice.", name)
+        return family
 
     def _sorted(self) -> Sequence[int]:
         """The nodes, parents first."""
@@ -136,7 +137,7 @@ def unpacked(name: str, entry: Any) -> Node:
         raise InputError(f"A node's name must be text, not {shown(name)}.")
     try:
         states, parents, table = entry
-        if isinstance(states, str | set) or isinstance(parents, str | set):
+        if isinstance(states, _NO_LIST) or isinstance(parents, _NO_LIST):
             raise TypeError
         states = tuple(states.tolist() if isinstance(states, np.ndarray) else states)
         node = Node(states, tuple(parents), table)

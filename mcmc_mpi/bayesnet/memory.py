@@ -15,12 +15,16 @@ class TooLarge(InputError):
     """An exact answer would need more memory than there is."""
 
 
+def fits(size: float) -> bool:
+    return size <= _TRIFLE or size <= _limit()
+
+
 def require(size: float, what: str = "This query", at_least: bool = False) -> None:
     """Raise unless `size` bytes are there to be had."""
-    if size > _TRIFLE and size > (limit := _limit()):
+    if not fits(size):
         raise TooLarge(
             f"{what} would need {'at least ' if at_least else ''}{amount(size)} of memory, and "
-            f"the limit is {amount(limit)} (set by {_VARIABLE}, or else half of what is free)."
+            f"the limit is {amount(_limit())} (set by {_VARIABLE}, or else half of what is free)."
         )
 
 

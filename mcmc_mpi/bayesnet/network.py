@@ -22,6 +22,8 @@ from mcmc_mpi.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CHECKED = int(CHECKED)  # Passed to compiled code sooner than a NumPy integer.
+
 
 class Network:
     """Built from `{name: (states, parents, table)}`, with `table[*parents, self]`.
@@ -73,7 +75,7 @@ class Network:
             except (KeyError, TypeError, AttributeError):
                 pass
             else:
-                if method == "dbp" and engine.ask(count, v) > LOG_TINY:
+                if method == "dbp" and engine.ask(count, v, _CHECKED) > LOG_TINY:
                     return dict(zip(self.graph.states[v], engine.answer))  # noqa: B905
 
             pruned, known = _prunes(method), findings(self.graph, evidence)

@@ -64,6 +64,10 @@ class Plan:
     def steps(self) -> Ints:
         return self.space.steps[self.first : self.space.work[at.N_FACTORS]]
 
+    @property
+    def bytes(self) -> float:
+        return 8.0 * int(self.space.work[at.N_VALUES])
+
     def beliefs(self, nodes: Sequence[int] | Ints) -> Ints:
         return cast(Ints, self.space.nodes["belief"][np.asarray(nodes, dtype=np.int64)])
 

@@ -134,3 +134,18 @@ def test_a_number_is_never_taken_for_a_position_among_numbered_states():
     assert net.query("die", {"die": 1})["1"] == 1
     with pytest.raises(InputError, match="no state 0"):
         net.query("die", {"die": 0})
+
+
+@pytest.mark.parametrize("corner", [{}, {"12,12": "yes"}, {"12,12": [0.2, 3]}])
+def test_a_wide_network_is_answered_in_parts(corner):
+    """Its whole tree is costly, so marginals and sessions go by pruned queries."""
+    generator, nodes = np.random.default_rng(1), dict(grid(13).nodes)
+    for i in range(12):
+        nodes[f"end{i}"] = (TWO, [f"12,{i}", f"{i},12"], random_table(generator, [2, 2, 2]))
+    net, evidence = Network(nodes), {"3,4": "no"} | corner
+    assert not net.engine.tree_is_modest(False)
+    session, expected = net.session(evidence), net.marginals(evidence, "bp")
+    for name, found in session.marginals().items():
+        assert_close(found, list(expected[name].values()))
+    assert_close(session.query("5,5"), list(expected["5,5"].values()))
+    assert_close(session.log_evidence(), net.log_evidence(evidence, "bp"))

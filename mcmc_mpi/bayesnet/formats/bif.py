@@ -49,15 +49,16 @@ def read_bif(path: str, text: str) -> Network:
 def _variable(file: Scanner, block: re.Match[str]) -> None:
     name, states = file.word(block[2].strip()), None
     for part in file.statements(_VARIABLE_PART, block.span(3), "'type' or 'property'", name):
-        if part["property"]:
+        kind, declared, listed, remark, _ = part.groups()
+        if remark:
             continue
-        if part["kind"].lower() != "discrete":
-            message = f"Node {shown(name)} has type {shown(part['kind'])}: only 'discrete' is read."
+        if kind.lower() != "discrete":
+            message = f"Node {shown(name)} has type {shown(kind)}: only 'discrete' is read."
             raise file.error(part.start(), message)
         if states is not None:
             raise file.error(part.start(), f"Node {shown(name)} has two lists of states.")
-        count = int(part["count"]) if part["count"] else None
-        states = _names(file, part["states"] or "", count)
+        count = int(declared) if declared else None
+        states = _names(file, listed or "", count)
         if count not in (None, len(states)):
             message = f"Node {shown(name)} declares {count} states but lists {len(states)}."
             raise file.error(part.start(), message)
@@ -117,9 +118,11 @@ class _Table:
 
     def add_row(self, given: str, text: str, place: int) -> None:
         file, count = self.file, len(self.parents)
-        labels = tuple(_names(file, given, count))
+        labels = tuple(given.split(", "))  # As most programs write them.
         if len(labels) != count or not all(map(operator.contains, self.states, labels)):
-            raise file.error(place, self._bad_labels(labels))
+            labels = tuple(_names(file, given, count))
+            if len(labels) != count or not all(map(operator.contains, self.states, labels)):
+                raise file.error(place, self._bad_labels(labels))
         if labels in self.rows:
             raise file.error(place, f"Node {shown(self.name)} has this row twice.")
         self.rows[labels] = file.numbers(self.name, text.replace(",", " "), place, self.shape[-1])

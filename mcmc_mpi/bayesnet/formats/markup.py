@@ -79,17 +79,16 @@ def _numbers(draft: Draft, name: str, element: Element) -> list[float]:
 
 
 def _xmlbif(draft: Draft, network: Element) -> Network:
-    parts = _children(draft, network, "name", "variable", "definition", "probability")
+    parts = _children(draft, network, "name", "variable", "definition")
     draft.name = next(map(_text, parts["name"]), draft.name)
     for variable in parts["variable"]:
-        own = _children(draft, variable, "name", "outcome", "value", "type")
+        own = _children(draft, variable, "name", "outcome")
         name = _text(_one(draft, variable, own["name"], "NAME"))
-        for kind in (variable.get("type", "nature"), *map(_text, own["type"])):
-            if kind.lower() not in ("nature", "chance", "discrete"):
-                message = f"Node {shown(name)} has type {shown(kind)}: only 'nature' is read."
-                raise draft.error(_line(variable), message)
-        draft.declare(name, list(map(_text, own["outcome"] + own["value"])), _line(variable))
-    for definition in parts["definition"] + parts["probability"]:
+        if (kind := variable.get("type", "nature")).lower() not in ("nature", "chance", "discrete"):
+            message = f"Node {shown(name)} has type {shown(kind)}: only 'nature' is read."
+            raise draft.error(_line(variable), message)
+        draft.declare(name, list(map(_text, own["outcome"])), _line(variable))
+    for definition in parts["definition"]:
         own = _children(draft, definition, "for", "given", "table")
         name = _text(_one(draft, definition, own["for"], "FOR"))
         for element in own["for"] + own["given"]:

@@ -24,7 +24,7 @@ def load(path: str | os.PathLike[str]) -> Network | DynamicNetwork:
     """
     shown, name = printable(os.fspath(path)), os.fspath(path).lower()
     try:
-        with gzip.open(path) if name.endswith(".gz") else open(path, "rb") as file:
+        with gzip.open(path) if name.endswith(".gz") else open(path, "rb", buffering=0) as file:
             data = bytearray()
             while len(data) <= MAX_BYTES and (chunk := file.read(2**16)):
                 data += chunk
@@ -42,5 +42,10 @@ def load(path: str | os.PathLike[str]) -> Network | DynamicNetwork:
         endings = ", ".join([*_TEXT_READERS, *_XML])
         raise InputError(f"{shown}: the name of a network file ends in one of {endings}.")
     # Comments in other encodings are harmless, and names in them are refused later.
-    text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = (
+        data.decode(errors="replace")
+        .removeprefix("\ufeff")
+        .replace("\r\n", "\n")
+        .replace("\r", "\n")
+    )
     return _TEXT_READERS[suffix](shown, text)

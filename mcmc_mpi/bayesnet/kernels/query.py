@@ -7,7 +7,6 @@ from mcmc_mpi.bayesnet.kernels.message import normalise, propagate
 from mcmc_mpi.bayesnet.kernels.planning import collect
 from mcmc_mpi.bayesnet.kernels.pruning import observe, prune
 from mcmc_mpi.bayesnet.kernels.space import (
-    CHECKED,
     N_FACTORS,
     N_MEMBERS,
     N_VALUES,
@@ -23,14 +22,14 @@ SEARCH_COST, SEARCH_COST_PER_NODE = 6000.0, 500.0
 
 
 @kernel
-def ask(space: Space, given: int, target: int) -> float:
+def ask(space: Space, given: int, target: int, reach: int) -> float:
     """Put one node's posterior in `answer`, and return the log total that was normalised away.
 
     Returns -inf where the query needs more care: a better order, more room or logarithms.
     """
     observe(space, given)
     space.lists[TARGETS, 0] = target
-    prune(space, ZERO + 1, CHECKED)
+    prune(space, ZERO + 1, reach)
     budget = SEARCH_COST + SEARCH_COST_PER_NODE * space.work[N_MEMBERS]
     if collect(space, budget) > budget or space.work[N_VALUES] > len(space.values):
         return -np.inf
