@@ -1,6 +1,6 @@
 """Time bayesnet beside pyAgrum through the public calls, and print each ratio by its target.
 
-Each query has fresh evidence on 1 to 5 nodes and a fresh target. The peer is the faster of
+Each query has fresh evidence on 1 to 5 nodes and a fresh target. The peer is the fastest of
 pyAgrum's exact engines, on one thread, reused, with the target set. Both sides answer the same
 cases in alternating rounds, times are medians, and the answers are compared.
 """
@@ -20,9 +20,9 @@ from mcmc_mpi import bayesnet
 from mcmc_mpi.bayesnet.generate import paper_network, random_tree
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
-ENGINES = (pyagrum.VariableElimination, pyagrum.LazyPropagation)
-# Their whole junction trees take LazyPropagation far longer than one elimination for each node.
-TOO_WIDE_FOR_LAZY = ("link", "munin1")
+ENGINES = (pyagrum.VariableElimination, pyagrum.LazyPropagation, pyagrum.ShaferShenoyInference)
+# For all their marginals, a junction tree takes gigabytes and far longer than an elimination each.
+TOO_WIDE = ("link", "munin1")
 PARTS = ("query", "marginals", "smoothing", "batch", "pruning", "loading")
 ROUNDS = 5
 
@@ -132,7 +132,7 @@ def query(papers, networks, _):
 def marginals(papers, networks, _):
     for name, net in (papers | networks).items():
         peer = to_pyagrum(net)
-        kinds = ENGINES[:1] if name in TOO_WIDE_FOR_LAZY else ENGINES
+        kinds = ENGINES[:1] if name in TOO_WIDE else ENGINES
         rivals = [peer_marginals(engine, list(net.nodes)) for engine in engines(peer, kinds)]
         own = lambda _, evidence, net=net: net.marginals(evidence)  # noqa: E731
         ours, *theirs = race([own, *rivals], random_cases(net, 11, 2))

@@ -13,11 +13,14 @@ from mcmc_mpi.bayesnet.network import Network
 from mcmc_mpi.bayesnet.plan import Plan
 from mcmc_mpi.bayesnet.posteriors import labelled
 
-_MAX_MEMBERS, _MAX_TERMS = 250, 100_000  # About as long as loading the compiled code takes.
+# Past these, loading the compiled code is sooner.
+_MAX_NODES, _MAX_MEMBERS, _MAX_TERMS = 3000, 250, 100_000
 
 
 def query_once(net: Network, target: str, evidence: Evidence) -> dict[State, float]:
     """The same as `net.query`, for a process that will ask little else."""
+    if len(net) > _MAX_NODES:
+        return net.query(target, evidence)
     given, plan = findings(net.graph, evidence), Plan(net.graph)
     space = plan.space
     space.lists[at.GIVEN, : len(given.codes)] = given.codes
