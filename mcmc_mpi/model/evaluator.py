@@ -54,6 +54,11 @@ class Evaluator:
             aligned_zeros((places,)),
             aligned_zeros((places, model.derived_size)),
         )
+        ends = itertools.accumulate(math.prod(shape) for shape in model.derived.values())
+        self._derived = {  # Views of each quantity's columns.
+            name: buffers[3][:, end - math.prod(shape) : end].reshape(places, *shape)
+            for (name, shape), end in zip(model.derived.items(), ends, strict=True)
+        }
         self._in_use: list[Any] = []  # Compiled code holds their addresses.
         addresses = 0
         self.is_linked = link and compiled.can_link(model)
@@ -100,7 +105,7 @@ class Evaluator:
         x, log_prior = self.target.x, self.target.log_prior
         inside = np.flatnonzero(log_prior[:places] > -math.inf)
         for prior, where in self.model.priors.uncompiled:
-            for terms in prior.distribution.logpdf(x[where][:, inside]):
+            for terms in prior.log_density(x[where][:, inside]):
                 log_prior[inside] += np.where(terms < math.inf, terms, -math.inf)
 
     def _call(self, x: Floats) -> Any:
@@ -111,7 +116,8 @@ class Evaluator:
 
     def _fill(self, places: int) -> None:
         target, call = self.target, self._call
-        log_likelihood, plain = target.log_likelihood.data, not self.model.derived
+        log_likelihood: Any = target.log_likelihood.data  # Quicker to index than the array.
+        plain = not self._derived
         log_priors = target.log_prior[:places].tolist()
         for place, x in enumerate(target.x[:, :places].T.copy()):
             if log_priors[place] > -math.inf:
@@ -121,9 +127,24 @@ class Evaluator:
                     self._fail(place, error)
                     continue
                 if plain and isinstance(result, float):
-                    log_likelihood[place] = result  # type: ignore[call-overload]
+                    log_likelihood[place] = result
+                elif type(result) is tuple and self._store_usual(result, place):
+                    log_likelihood[place] = result[0]
                 else:
                     self._store(result, place, ())
+
+    def _store_usual(self, result: tuple[Any, ...], place: int) -> bool:
+        """Floats and float arrays of the declared shapes need none of `_store`'s checks."""
+        if len(result) != 1 + len(self._derived) or not isinstance(result[0], float):
+            return False
+        for part, out in zip(result[1:], self._derived.values(), strict=True):
+            if isinstance(part, float):
+                if out.ndim > 1:
+                    return False
+            elif type(part) is not np.ndarray or (part.shape, part.dtype) != (out.shape[1:], float):
+                return False
+            out[place] = part
+        return True
 
     def _fill_batch(self, places: int) -> None:
         self._fill_together(np.flatnonzero(self.target.log_prior[:places] > -math.inf))
@@ -152,7 +173,7 @@ class Evaluator:
 
     def _store(self, result: Any, places: Any, leading: tuple[int, ...]) -> None:
         """Check what the model returned for one place, or for a batch of `leading` places."""
-        derived, first = self.model.derived, places[0] if leading else places
+        derived, first = self._derived, places[0] if leading else places
         parts = result if isinstance(result, tuple) else (result,)
         value = self._numbers(parts[0] if parts else None, "the log-likelihood", leading, first)
         self.target.log_likelihood[places] = value
@@ -161,11 +182,8 @@ class Evaluator:
         if len(parts) != 1 + len(derived) and not np.isnan(value).all():
             wanted = ", ".join(["the log-likelihood", *derived])
             raise self._error(first, f"returned {len(parts)} values, not {wanted},")
-        offset = 0
-        for part, (name, shape) in zip(parts[1:], derived.items(), strict=False):
-            numbers, size = self._numbers(part, name, leading + shape, first), math.prod(shape)
-            self.target.derived[places, offset : offset + size] = numbers.reshape(*leading, size)
-            offset += size
+        for part, (name, out) in zip(parts[1:], derived.items(), strict=False):
+            out[places] = self._numbers(part, name, leading + out.shape[1:], first)
 
     def _numbers(self, part: Any, name: str, shape: tuple[int, ...], place: int) -> Any:
         try:

@@ -54,7 +54,9 @@ class Prior:
         if not self.lower < self.upper:
             raise InputError(f"parameter {name!r}: {self.text} is not a valid distribution")
         # A user's own subclass may carry a standard family's name.
-        self.compiled = family in FORMS and type(frozen.dist).__module__.startswith("scipy.")
+        standard = type(frozen.dist).__module__.startswith("scipy.")
+        self._standard = (shapes, location, scale) if standard else None
+        self.compiled = standard and family in FORMS
         if self.compiled:
             form, a, b, c = (*FORMS[family](*shapes), 0.0, 0.0, 0.0)[:4]
             z = self._reference_point(location, scale)
@@ -67,6 +69,17 @@ class Prior:
         lower, upper = (self.lower - location) / scale, (self.upper - location) / scale
         margin = min(1.0, (upper - lower) / 2)
         return min(max(0.0, lower + margin), upper - margin)
+
+    def log_density(self, x: Floats) -> Floats:
+        """Of an uncompiled prior, inside its support."""
+        if self._standard is None:
+            return np.asarray(self.distribution.logpdf(x))
+        # The hook that subclasses define: `logpdf` spends far longer on checking its arguments.
+        shapes, location, scale = self._standard
+        z = (x.ravel() - location) / scale
+        with np.errstate(all="ignore"):
+            values = self.distribution.dist._logpdf(z, *(np.full(z.size, one) for one in shapes))
+        return np.broadcast_to(values, z.shape).reshape(x.shape) - math.log(scale)
 
     def quantile(self, shares: Floats) -> Floats:
         """Of a proper prior."""

@@ -1,5 +1,6 @@
 """What the environment says about the launcher. Importing this starts nothing."""
 
+import itertools
 import os
 
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -37,9 +38,17 @@ def is_launched() -> bool:
     return launched_size() > 1 or _first(_RANKS) is not None
 
 
-def launcher_variables() -> list[str]:
-    """Those that would make a child program try to join this job."""
-    return [name for name in os.environ if name.startswith(_PREFIXES + _RANKS)]
+def forget_launcher() -> None:
+    """Unset the variables that would make a child program try to join this job."""
+    import ctypes
+
+    # MPI sets some in C, where `os.environ` does not see them.
+    entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    names = [os.fsdecode(entry).partition("=")[0] for entry in itertools.takewhile(bool, entries)]
+    for name in names:
+        if name.startswith(_PREFIXES + _RANKS):
+            os.environ.pop(name, None)
+            os.unsetenv(name)
 
 
 def threads_are_chosen() -> bool:

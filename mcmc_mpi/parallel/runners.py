@@ -143,8 +143,7 @@ def _serve_in_child(work: Callable[[Message], Message], connection: Connection) 
         for number in STOP_SIGNALS:
             # The rank decides. Unlike SIG_IGN, a handler does not pass to programs that we start.
             signal.signal(number, lambda *_: None)
-        for name in launcher.launcher_variables():
-            del os.environ[name]
+        launcher.forget_launcher()
         launcher.default_to_one_thread()
         while True:
             reply = work(connection.recv_bytes())

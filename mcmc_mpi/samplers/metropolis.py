@@ -57,8 +57,8 @@ class Metropolis(Sampler):
         self.acceptance = problem.target_acceptance or DEFAULT_ACCEPTANCE
         usual = max(10_000, 1_000 * d, 20 * d * d) if self.adaptive else 2_000
         self.warmup: int = usual if problem.warmup is None else problem.warmup
-        # Two blocks hide each other's latency, while their factors fit the first-level cache.
-        self.pack = 2 * WIDTH if d <= 16 else WIDTH
+        # Blocks hide each other's latency, as long as they fit the first-level cache together.
+        self.pack = WIDTH * next(n for n in (8, 4, 2, 1) if n == 1 or n * (d * d + 8 * d) <= 750)
 
     def allocate(self) -> State:
         d = self.problem.dimensions
