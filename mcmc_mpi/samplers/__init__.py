@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from mcmc_mpi.samplers.contract import Sampler
 
-DEFAULT_SAMPLER = "ram"
+DEFAULT_SAMPLER = "auto"
 SAMPLERS = {
-    "ram": "metropolis:RobustAdaptiveMetropolis",
-    "mh": "metropolis:Metropolis",
-    "dream": "dream:Dream",
+    "auto": ".auto.sampler:Auto",
+    "ram": ".metropolis:RobustAdaptiveMetropolis",
+    "mh": ".metropolis:Metropolis",
+    "dream": ".dream:Dream",
+    "tempering": ".tempering.sampler:Tempering",
 }
 
 
 def sampler_class(name: str) -> "type[Sampler]":
     module, member = SAMPLERS[name].split(":")
-    found: type[Sampler] = getattr(import_module(f"{__name__}.{module}"), member)
+    found: type[Sampler] = getattr(import_module(module, __name__), member)
     return found
