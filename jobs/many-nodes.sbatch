@@ -6,5 +6,6 @@
 #SBATCH --ntasks-per-node=32
 #SBATCH --time=04:00:00
 
+export SLURM_WAIT=30  # If a rank is killed, srun ends the others instead of waiting for them.
 ${LAUNCHER:-srun --mpi=pmi2} python -m mcmc_mpi run --chains 512 \
     --max-time "$(squeue -h -j "$SLURM_JOB_ID" -o %L)" "$@"

@@ -6,4 +6,5 @@
 #SBATCH --ntasks=16
 #SBATCH --time=01:00:00
 
+export SLURM_WAIT=30  # If a rank is killed, srun ends the others instead of waiting for them.
 ${LAUNCHER:-srun --mpi=pmi2} python -m mcmc_mpi run --max-time "$(squeue -h -j "$SLURM_JOB_ID" -o %L)" "$@"

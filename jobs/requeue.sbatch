@@ -7,6 +7,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+export SLURM_WAIT=30  # If a rank is killed, srun ends the others instead of waiting for them.
 ${LAUNCHER:-srun --mpi=pmi2} python -m mcmc_mpi run --max-time "$(squeue -h -j "$SLURM_JOB_ID" -o %L)" "$@"
 status=$?
 # scancel also ends a run with 75, and a cancelled job must stay cancelled.

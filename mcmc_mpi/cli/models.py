@@ -10,7 +10,7 @@ from types import ModuleType
 
 from mcmc_mpi import examples
 from mcmc_mpi.cli.parser import COMMANDS
-from mcmc_mpi.errors import InputError
+from mcmc_mpi.errors import InputError, Interrupted
 from mcmc_mpi.model.data import user_traceback
 from mcmc_mpi.model.model import Model
 
@@ -35,6 +35,8 @@ def load_model(spec: str) -> Model:
         module = _run_file(Path(source)) if _is_file(source) else _import(source)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+    except Interrupted:
+        raise
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot load {source}:\n{user_traceback(error)}") from None
     model = getattr(module, name, None)

@@ -16,7 +16,7 @@ def run(options: dict[str, Any], began: float) -> int:
         options["scale"] = ",".join(options["scale"]).replace(",", " ").split()
     Settings.checked(options)  # Refuse at once, before the slow imports.
     with Interrupts(began) as interrupts:
-        world = connect()
+        world = interrupts.unwatched = connect()
         # Collecting during imports finds nothing, and takes a tenth of their time.
         gc.disable()
         from mcmc_mpi.cli.models import default_output, load_model
@@ -27,6 +27,7 @@ def run(options: dict[str, Any], began: float) -> int:
         options["output"] = options["output"] or default_output(spec)
         job = Run(world, world.on_all(lambda: load_model(spec)), interrupts)
         result = job.execute(options, unattended=True)
+        interrupts.unwatched = world
         if result is not None:
             print(result.summary(), flush=True)
         world.close()

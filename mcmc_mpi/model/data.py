@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays
-from mcmc_mpi.errors import InputError
+from mcmc_mpi.errors import InputError, Interrupted
 from mcmc_mpi.model.model import Model
 
 
@@ -23,7 +23,7 @@ def load_data(model: Model, path: str | None) -> Arrays | None:
     if callable(given):
         try:
             given = given() if path is None else given(path)
-        except InputError:
+        except (InputError, Interrupted):
             raise
         except (Exception, SystemExit) as error:
             raise InputError(f"loading the model's data failed:\n{user_traceback(error)}") from None

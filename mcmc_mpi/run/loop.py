@@ -16,6 +16,8 @@ from mcmc_mpi.run.plan import Plan
 from mcmc_mpi.run.progress import Progress
 from mcmc_mpi.run.stopping import StopRule
 from mcmc_mpi.samplers.contract import Round, Sampler
+from mcmc_mpi.storage.reader import Stored
+from mcmc_mpi.storage.status import Status
 
 _STATES_TO_VERIFY = 16
 
@@ -162,7 +164,7 @@ class Loop:
         )
         if position.get("rule") != rule.key:
             reached = -((ledger.step_of(0) - int(ledger.steps.max())) // ledger.matrix.thin)
-            position["check"] = rule.first_check(reached, writer.view, self._status)
+            position["check"] = rule.first_check(reached, self._view, self._status)
             position["rule"] = rule.key
         while True:
             draws, check = int(ledger.kept().min()), position["check"]
@@ -171,7 +173,7 @@ class Loop:
                 with self._progress.waiting_for(
                     "checking convergence (the first run also compiles)"
                 ):
-                    upcoming = rule.check(writer.view, self._status)
+                    upcoming = rule.check(self._view, self._status)
                 if upcoming is None:
                     break
                 position["check"] = upcoming
@@ -184,6 +186,11 @@ class Loop:
         else:
             ledger.save()
         writer.wait()
+
+    def _view(self, status: Status) -> Stored:
+        stored = self._ledger.writer.view(status)
+        stored.before_read = self._dispatcher.raise_if_stopped
+        return stored
 
     def _advance(self, goal: int, kind: int) -> None:
         ledger, reject = self._ledger, self._plan.settings.on_error == "reject"

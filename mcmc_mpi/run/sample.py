@@ -82,7 +82,7 @@ class Run:
         """`unattended` says that no caller looks at the model's side effects."""
         try:
             with self._cleanup:
-                self._interrupts.at_once = self._world.size == 1
+                self._interrupts.unwatched = self._world
                 self._set_up_and_run(options, unattended)
         except Interrupted as error:
             error.result = self._result()
@@ -94,7 +94,7 @@ class Run:
             self._free_windows()
             raise
         finally:
-            self._interrupts.at_once = False
+            self._interrupts.unwatched = None
         self._free_windows()
         return self._result()
 
@@ -132,7 +132,7 @@ class Run:
         supervisor = world.on_all(lambda: Supervisor(stepper, settings.timeout, unattended))
         self._supervisor = supervisor
         self._cleanup.enter_context(_shared_cpu())
-        self._interrupts.at_once = False
+        self._interrupts.unwatched = None
 
         def lead() -> None:
             crew = Crew(world, supervisor, dealer)

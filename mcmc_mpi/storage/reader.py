@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -30,6 +31,7 @@ class Stored:
     def __init__(self, file: h5py.File, path: Path | None, status: Status | None = None) -> None:
         self.file, self.path = file, path
         self._stream: IO[bytes] | None = None
+        self.before_read: Callable[[], None] = lambda: None  # May raise, to end a long analysis.
         self.header = header = Header.from_json(file["run"].attrs["header"])
         self.parameters, self.derived = header.parameters, header.derived
         self.settings, self.versions, self.chains = header.settings, header.versions, header.chains
@@ -94,6 +96,7 @@ class Stored:
 
     def read(self, name: str, draws: slice = _ALL, part: Any = ..., chains: slice = _ALL) -> Floats:
         """(chain, draw, ...). "lp" is the log density, unless the model has taken that name."""
+        self.before_read()
         known = name in self.parameters or name in self.derived
         dataset = self.file[dataset_path(name if known or name != "lp" else LOG_DENSITY)]
         wanted = range(self.draws)[draws]

@@ -88,6 +88,13 @@ def test_an_order_from_outside_loses_nothing(folder, launcher, order):
     assert_same_run(folder / "whole.h5", folder / "fit.h5")
 
 
+def test_a_killed_rank_ends_the_job(tmp_path):
+    write_model(tmp_path, "if os.environ['SLURM_PROCID'] == '1': os.kill(os.getpid(), 9)")
+    model = (tmp_path / "fit.py").read_text()
+    (tmp_path / "fit.py").write_text(model + "model.isolate = False")
+    assert Job(tmp_path, "one-node", RUN + " --schedule static").wait() == "FAILED"
+
+
 def test_the_scaling_study(tmp_path):
     job = Job(tmp_path, "scaling", f"--ranks 2 --repeats 1 -o {tmp_path}", size="-n2")
     assert job.wait() == "COMPLETED", job.log.read_text()

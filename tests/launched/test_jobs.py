@@ -124,6 +124,17 @@ def test_a_signal_stops_hour_long_evaluations_and_leaves_no_child(tmp_path, whol
     support.assert_same_run(whole, tmp_path / "fit.h5")
 
 
+@pytest.mark.parametrize("ranks", [0, 2])
+def test_a_signal_ends_a_long_start_up(tmp_path, ranks):
+    (tmp_path / "fit.py").write_text("import time; open('loading', 'w'); time.sleep(3600)")
+    with started(tmp_path, SHORT, ranks=ranks) as process:
+        wait_for((tmp_path / "loading").exists)
+        time.sleep(0.5)
+        for rank in rank_processes(process):
+            rank.terminate()
+        assert finish(process).returncode == 75
+
+
 def test_a_simulator_that_the_same_signal_killed_is_no_failure(tmp_path):
     write_model(tmp_path, "import subprocess; subprocess.run(['sleep', '3600'], check=True)")
     with started(tmp_path, SHORT) as process:
