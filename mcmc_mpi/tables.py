@@ -5,18 +5,23 @@ import gc
 import io
 import itertools
 import math
+import operator
 import os
 import re
 import statistics
-from collections.abc import Iterable
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mcmc_mpi.arrays import Floats
+from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.errors import InputError
 
 _SAMPLED_ROWS = 500  # The separator and the header are found from this many.
+_ROWS_CODED = 128  # Their cells stay in the processor's cache.
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be about 1 or about 1000.
@@ -69,41 +74,51 @@ class Table:
         return np.array(values, dtype=np.float64)
 
 
-def read_table(
-    path: str | os.PathLike[str], expected: Iterable[str] = (), *, keep_empty: bool = False
-) -> Table:
-    """Read a UTF-8 file separated by commas, semicolons or tabs.
+@dataclass
+class CodedTable:
+    """A file whose cells repeat, with each cell as its place in `texts`. 0 is the empty cell."""
 
-    `expected` column names help to find the header under title rows. Empty rows are dropped,
-    except that `keep_empty` keeps those between data rows.
+    path: str
+    header: list[str]
+    texts: list[str]
+    codes: NDArray[np.intc]  # (columns, rows)
+    lines: Ints
+
+
+def read_table(path: str | os.PathLike[str], expected: Iterable[str] = ()) -> Table:
+    """Read a UTF-8 file separated by commas, semicolons or tabs, without its empty rows.
+
+    `expected` column names help to find the header under title rows.
     """
-    shown = printable(os.fspath(path))
-    try:
-        with open(path, encoding="utf-8-sig", newline="") as file:
-            text = file.read()
-    except OSError as error:
-        raise InputError(f"Cannot read {shown}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{shown} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-
-    declared = _SEPARATOR_LINE.match(text)
-    stream = io.StringIO("\n" + text[declared.end() :] if declared else text, newline="")
-    names = {_folded(name) for name in expected}
-    try:
-        separator, header, skipped = _layout(stream, declared[1] if declared else "\t;,", names)
-    except csv.Error as error:
-        raise InputError(f"{shown} is not a CSV file, or has an unclosed quote: {error}.") from None
-    if not header:
-        raise InputError(f"{shown} is empty.")
-    table = Table(shown, header, [], [])
+    shown, header, rows, lines = _open(path, expected)
     collecting = gc.isenabled()
     gc.disable()  # It would walk the rows again and again, which takes longer than reading them.
     try:
-        _fill(table, stream, separator, skipped, keep_empty)
+        cells = [list(map(str.strip, row)) for row in rows]
     finally:
         if collecting:
             gc.enable()
-    return table
+    filled = list(map(any, cells))
+    cells, lines = list(itertools.compress(cells, filled)), list(itertools.compress(lines, filled))
+    return Table(shown, header, cells, lines)
+
+
+def read_coded(path: str | os.PathLike[str], expected: Iterable[str] = ()) -> CodedTable:
+    """Read as `read_table` does, for a file of categories, and keep its rows of empty cells.
+
+    A blank line is such a row only in a file of one column, and not at its end.
+    """
+    shown, header, rows, lines = _open(path, expected)
+    known = defaultdict(itertools.count(1).__next__, {"": 0})
+    packed = bytearray()
+    while cells := list(itertools.chain.from_iterable(itertools.islice(rows, _ROWS_CODED))):
+        # One call looks up a whole block. The first key makes its result a tuple in any case.
+        packed += struct.pack(f"{len(cells)}i", *operator.itemgetter("", *cells)(known)[1:])
+    codes = np.frombuffer(packed, np.intc).reshape(-1, len(header)).T.copy()
+    texts = list(map(str.strip, known))
+    if spaces := [code for code, text in enumerate(texts) if code and not text]:
+        codes[np.isin(codes, spaces)] = 0
+    return CodedTable(shown, header, texts, codes, np.array(lines, np.int64))
 
 
 def spreadsheet_text(text: str) -> str:
@@ -114,6 +129,8 @@ def spreadsheet_text(text: str) -> str:
 
 def printable(text: str) -> str:
     """The text with its control characters escaped, so that a terminal only shows them."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -136,6 +153,32 @@ def _number(cell: str, mark: str | None) -> float:
             raise ValueError(cell)
         cell = cell.replace("." if mark == "," else ",", "").replace(",", ".")
     return math.nan if cell.lower() in _MISSING else float(cell)
+
+
+def _open(
+    path: str | os.PathLike[str], expected: Iterable[str]
+) -> tuple[str, list[str], Iterator[list[str]], list[int]]:
+    """The name for messages, the header, the rows, and their lines, which grow as they are read."""
+    shown = printable(os.fspath(path))
+    try:
+        with open(path, "rb") as file:
+            text = file.read().decode("utf-8-sig").rstrip(" \r\n")
+    except OSError as error:
+        raise InputError(f"Cannot read {shown}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{shown} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+    declared = _SEPARATOR_LINE.match(text)
+    stream = io.StringIO("\n" + text[declared.end() :] if declared else text, newline="")
+    names = {_folded(name) for name in expected}
+    try:
+        separator, header, skipped = _layout(stream, declared[1] if declared else "\t;,", names)
+    except csv.Error as error:
+        raise InputError(f"{shown} is not a CSV file, or has an unclosed quote: {error}.") from None
+    if not header:
+        raise InputError(f"{shown} is empty.")
+    lines: list[int] = []
+    return shown, header, _rows(shown, stream, separator, skipped, len(header), lines), lines
 
 
 def _layout(stream: io.StringIO, separators: str, names: set[str]) -> tuple[str, list[str], int]:
@@ -185,30 +228,27 @@ def _is_label(cell: str) -> bool:
     return cell.lower() not in _MISSING and re.match(r"\W*[^\W\d]", cell) is not None
 
 
-def _fill(
-    table: Table, stream: io.StringIO, separator: str, skipped: int, keep_empty: bool
-) -> None:
+def _rows(
+    path: str, stream: io.StringIO, separator: str, skipped: int, width: int, lines: list[int]
+) -> Iterator[list[str]]:
     stream.seek(0)
     below = itertools.islice(stream, skipped, None)
     reader = csv.reader(below, delimiter=separator, skipinitialspace=True, strict=True)
-    width, rows, lines = len(table.header), table.rows, table.lines
-    line = skipped + 1
+    line = first = skipped + 1
     try:
-        for cells in reader:
-            row = list(map(str.strip, cells))
+        for row in reader:
             if len(row) != width:
+                row = list(map(str.strip, row))
                 if any(row[width:]):
                     raise InputError(
-                        f"{table.path}, line {line}: {_extent(row)} cells, but the header names "
-                        f"{width} columns. Name every column, and quote cells that hold "
-                        f"{separator!r}."
+                        f"{path}, line {line}: {_extent(row)} cells, but the header names {width} "
+                        f"columns. Name every column, and quote cells that hold {separator!r}."
                     )
-                row = row[:width] + [""] * (width - len(row))
-            if any(row) or (keep_empty and rows):
-                rows.append(row)
+                blank = width > 1 and row in ([], [""])
+                row = [] if blank else row[:width] + [""] * (width - len(row))
+            if row:
                 lines.append(line)
-            line = skipped + reader.line_num + 1
+                yield row
+            line = first + reader.line_num
     except csv.Error as error:
-        raise InputError(f"{table.path}, line {line}: misplaced quote ({error}).") from None
-    while rows and not any(rows[-1]):
-        del rows[-1], lines[-1]
+        raise InputError(f"{path}, line {line}: misplaced quote ({error}).") from None

@@ -6,6 +6,7 @@ cases in alternating rounds, times are medians, and the answers are compared.
 """
 
 import argparse
+import csv
 import gzip
 import statistics
 import tempfile
@@ -18,6 +19,7 @@ import pyagrum.ktbn
 
 from mcmc_mpi import bayesnet
 from mcmc_mpi.bayesnet.generate import paper_network, random_tree
+from mcmc_mpi.cli import bn
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 ENGINES = (pyagrum.VariableElimination, pyagrum.LazyPropagation, pyagrum.ShaferShenoyInference)
@@ -168,7 +170,7 @@ def smoothing(*_):
         report(what, *race([own, rival], [()] * (ROUNDS + 1)), 20)
 
 
-def batch(_, networks, __):
+def batch(_, networks, files):
     if "alarm" not in networks:
         return
     net, count, timed = networks["alarm"], 100_000, 2000
@@ -196,11 +198,24 @@ def batch(_, networks, __):
         engine.addTarget(target)
         rivals.append(lambda engine=engine: loop(engine))
     np.testing.assert_allclose(net.batch(table, target)[target][:timed], rivals[0](), atol=1e-9)
-    own = [lambda: net.batch(table, target), lambda: net.batch(rows, target)]
-    from_array, from_dicts, *theirs = race([*own, *rivals], [()] * 4)
-    what = f"100,000 cases on alarm, {{}} (peer scaled from {timed:,})"
-    report(what.format("an array"), from_array, min(theirs) * count / timed, 100)
-    report(what.format("a list of dicts"), from_dicts, min(theirs) * count / timed, 100)
+    with tempfile.TemporaryDirectory() as folder:
+        cases, output = Path(folder, "cases.csv"), Path(folder, "out.csv")
+        with cases.open("w", newline="") as file:
+            writer = csv.DictWriter(file, names)
+            writer.writeheader()
+            writer.writerows(rows)
+        command = ["batch", str(files["alarm"]), str(cases), "--target", target, "-o", str(output)]
+        own = {
+            "an array": lambda: net.batch(table, target),
+            "a list of dicts": lambda: net.batch(rows, target),
+            "`bn batch` from CSV to CSV, start-up aside": lambda: bn.main(command),
+        }
+        times = race([*own.values(), *rivals], [()] * 4)
+        written = np.loadtxt(output, delimiter=",", skiprows=1)
+    np.testing.assert_allclose(written, net.batch(table, target).values, atol=1e-12)
+    for form, ours in zip(own, times, strict=False):
+        what = f"100,000 cases on alarm, {form} (peer scaled from {timed:,})"
+        report(what, ours, min(times[len(own) :]) * count / timed, 100)
 
 
 def pruning(papers, *_):

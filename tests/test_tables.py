@@ -1,6 +1,7 @@
 """The CSV reader gives one result for the many ways to save a table, or names the problem."""
 
 import csv
+import os
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcmc_mpi.errors import InputError
-from mcmc_mpi.tables import printable, read_table, spreadsheet_text
+from mcmc_mpi.tables import printable, read_coded, read_table, spreadsheet_text
 
 
 @pytest.fixture
@@ -60,10 +61,24 @@ def test_a_file_without_a_header_loses_no_row(read):
     assert table.numbers(1).tolist() == [0.001, 2]
 
 
-def test_empty_rows_between_data_can_be_kept(read):
-    table = read("a,b\n\nx,y\n\n,\nz\n\n", ["a"], keep_empty=True)
-    assert table.rows == [["x", "y"], ["", ""], ["", ""], ["z", ""]]
-    assert table.lines == [3, 4, 5, 6]
+@pytest.mark.parametrize(
+    ("text", "rows", "lines"),
+    [
+        ("a,b\n,\n\nx ,y\n \n\xa0,\nx\n,\n\n", ["|", "x|y", "|", "x|", "|"], [2, 4, 6, 7, 8]),
+        ('a\n\nx\n""\n \n\n', ["", "x", ""], [2, 3, 4]),
+        ("a\nx", ["x"], [2]),
+        ("a,b\n", [], []),
+    ],
+)
+def test_coded_tables_keep_empty_rows_even_from_a_pipe(text, rows, lines):
+    source, sink = os.pipe()
+    os.write(sink, text.encode())
+    os.close(sink)
+    table = read_coded(f"/dev/fd/{source}", ["a"])
+    os.close(source)
+    assert ["|".join(table.texts[code] for code in row) for row in table.codes.T] == rows
+    assert table.codes.any(axis=0).tolist() == [bool(row.strip("|")) for row in rows]
+    assert table.lines.tolist() == lines
 
 
 def test_find_prefers_the_exact_name(read):

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Patch
 from matplotlib.path import Path as Line
 
+from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.bayesnet.evidence import Findings, code
 from mcmc_mpi.bayesnet.graph import Graph
 from mcmc_mpi.bayesnet.kernels.space import STATE_BITS
@@ -70,7 +71,8 @@ def draw(
             handles=keys, loc="upper center", ncols=4, frameon=False, fontsize=9, title=title
         )
     if path is not None:
-        figure.savefig(path, format=kind)
+        with whole_file(path, None) as file:
+            figure.savefig(file, format=kind)
     return figure
 
 

@@ -3,10 +3,11 @@
 import functools
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from mcmc_mpi.bayesnet import memory
-from mcmc_mpi.bayesnet.cases import Cases, read_cases
+from mcmc_mpi.bayesnet.case_forms import read_cases
+from mcmc_mpi.bayesnet.cases import Cases
 from mcmc_mpi.bayesnet.graph import Definition, Node, NodeError, State, unpacked
 from mcmc_mpi.bayesnet.names import shown, unknown_node
 from mcmc_mpi.bayesnet.network import Network
@@ -40,6 +41,8 @@ class DynamicNetwork:
         slices: int | None = None,
     ) -> None:
         static = static or {}
+        if not all(isinstance(part, Mapping) for part in (first, transition, static)):
+            raise InputError("`first`, `transition` and `static` must be dicts of nodes.")
         self.name, self.slices = name, slices  # `slices` is the default length for `unroll`.
         self.static = tuple(static)
         self.first = Network({**static, **first}, name)
@@ -94,6 +97,12 @@ class DynamicNetwork:
         sizes = f"{len(self.first) - len(self.static)} nodes a slice, {len(self.static)} static"
         return f"<DynamicNetwork {self.name!r}: {sizes}>"
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            advice = f": use unroll(slices).{name}" if hasattr(Network, name) else ""
+            raise AttributeError(f"A dynamic network has no {name!r}{advice}.")
+
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         first = dict(self.first.nodes)
         static = {name: first.pop(name) for name in self.static}
@@ -124,7 +133,13 @@ class DynamicNetwork:
         self, observations: Any, columns: Sequence[str] | None = None, keep: Sequence[str] = ()
     ) -> Cases:
         """Observations, checked once for reuse. `columns` and `keep` are as in `Network.batch`."""
-        return read_cases(self.first.graph, observations, columns, keep)
+        cases = read_cases(self.first.graph, observations, columns, keep)
+        if isinstance(observations, Mapping):
+            for v, weights in cases.likelihoods.items():
+                # One likelihood on a static node is one finding, not one for each slice.
+                if v < len(self.static) and isinstance(observations[self.static[v]], Mapping):
+                    weights[1:] = 1.0
+        return cases
 
     def filter(self, observations: Any, targets: Targets = None) -> Posteriors:
         """Each slice's posterior given the observations up to it."""

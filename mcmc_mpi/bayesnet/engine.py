@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,8 @@ from mcmc_mpi.bayesnet.kernels.space import LOG_TINY, LOGS, MAXIMA, PLAIN, SOFT
 from mcmc_mpi.bayesnet.plan import Plan
 
 _MODEST_TERMS_PER_NODE = 4000  # A tree this cheap beats a pruned query for each node.
+_WORTH_SHARING = 10  # A query's terms over the cost of planning it.
+_SHARED_GROWTH = 1.3  # Messages pass both ways, so more would cost as much as another query.
 
 
 def planned(graph: Graph, soft: Sequence[int], ranks: Ints | None = None) -> Plan:
@@ -151,7 +153,7 @@ class Engine:
                 continue
             with self._arranged(given, [v], reach) as plan:
                 costly = plan.terms > plan.search_cost
-                others = [u for u in plan.order.tolist() if u in waiting] if costly else []
+                others = self._sharing(plan, waiting) if costly else []
                 budget -= plan.terms * (2 if others else 1)
                 if budget < 0:
                     return None
@@ -165,6 +167,24 @@ class Engine:
                 found[u], flat = flat[: len(states[u])], flat[len(states[u]) :]
                 waiting.pop(u, None)
         return np.concatenate([found[v] for v in targets])
+
+    def _sharing(self, plan: Plan, waiting: Collection[int]) -> list[int]:
+        """The waiting nodes that the plan serves, once those that add little to it are added.
+
+        A child of an unobserved member is no member itself only if no evidence depends on it.
+        """
+        trials = plan.terms / plan.search_cost if plan.terms < at.HOPELESS else 0
+        if trials >= _WORTH_SHARING:
+            free = (plan.space.nodes["state"] < 0).tolist()
+            members = set(plan.members.tolist())
+            for v in waiting:  # Parents come first.
+                if free[v] and v not in members and trials > 0:
+                    parents = [u for u in self.graph.families[v][:-1] if free[u]]
+                    if parents and members.issuperset(parents):
+                        trials -= 1
+                        if plan.extend(v, _SHARED_GROWTH * plan.terms):
+                            members.add(v)
+        return [v for v in plan.order.tolist() if v in waiting]
 
     @cached_property
     def _depths(self) -> dict[int, int]:

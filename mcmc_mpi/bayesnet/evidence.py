@@ -1,7 +1,7 @@
 """Translate users' evidence into state numbers and likelihoods."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,11 +28,17 @@ def code(v: int, state: int) -> int:
     return (v << STATE_BITS) + state - SOFT
 
 
-def findings(graph: Graph, evidence: Evidence | None) -> Findings:
-    if evidence is not None and not hasattr(evidence, "items"):
+def pieces(evidence: Evidence | None) -> Iterable[tuple[str, Any]]:
+    if evidence is None:
+        return ()
+    if not hasattr(evidence, "items"):
         raise InputError(f"Evidence must map nodes to states, but it is {shown(evidence)}.")
+    return evidence.items()
+
+
+def findings(graph: Graph, evidence: Evidence | None) -> Findings:
     result = Findings([], {})
-    for name, value in () if evidence is None else evidence.items():
+    for name, value in pieces(evidence):
         v = graph.find(name)
         if isinstance(value, str) and value in graph.states[v]:
             result.codes.append(code(v, graph.states[v].index(value)))
@@ -47,16 +53,28 @@ def findings(graph: Graph, evidence: Evidence | None) -> Findings:
 def is_soft(states: Sequence[State], value: Any) -> bool:
     if isinstance(value, tuple):
         return value not in states
-    return isinstance(value, list | Mapping) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return isinstance(value, list | Mapping) or getattr(value, "ndim", 0) > 0
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, or what NumPy and pandas put in their place."""
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return value is None or type(value).__name__ in ("MaskedConstant", "NAType")
 
 
 def likelihood(name: str, states: Sequence[State], value: Any) -> Floats:
     """Soft evidence: a weight for each state, in order or by name."""
-    if isinstance(value, Mapping):
-        by_number = {state_number(name, states, state): value[state] for state in value}
-        value = [by_number[i] for i in range(len(states)) if i in by_number]
+    ordered = value
+    if hasattr(value, "items"):
+        pairs = sorted(
+            ((state_number(name, states, state), weight) for state, weight in value.items()),
+            key=lambda pair: pair[0],
+        )
+        complete = [number for number, _ in pairs] == list(range(len(states)))
+        ordered = [weight for _, weight in pairs] if complete else []
     try:
-        weights = np.array(value, dtype=np.float64)
+        weights = np.array(ordered, dtype=np.float64)
     except (TypeError, ValueError):
         weights = np.empty(0)
     if weights.shape != (len(states),) or not np.all((weights >= 0) & (weights < np.inf)):
@@ -72,13 +90,13 @@ def likelihood(name: str, states: Sequence[State], value: Any) -> Floats:
 
 
 def state_number(name: str, states: Sequence[State], value: Any) -> int:
-    """The number of a state, or UNSEEN for None and NaN.
+    """The number of a state, or UNSEEN for a missing value.
 
     A whole number is a position only if no state's name is a number, so it cannot be mistaken.
     """
     if isinstance(value, np.generic | np.ndarray):
-        value = value.item()
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+        value = value.tolist()
+    if is_missing(value):
         return UNSEEN
     if value in states:
         return states.index(value)

@@ -86,13 +86,15 @@ class Graph:
         with np.errstate(all="ignore"):
             sums = np.add.reduceat(self.values, starts)
         misses = np.abs(sums - 1)
-        least = np.minimum.reduceat(self.values, starts)
-        sound = (misses <= tolerance) & (least >= 0) & (sums > 0)
-        if not sound.all():
+        worst = misses.max()
+        if not (worst <= tolerance and self.values.min() >= 0 and (worst < 1 or sums.all())):
+            least = np.minimum.reduceat(self.values, starts)
+            sound = (misses <= tolerance) & (least >= 0) & (sums > 0)
             raise self._bad_row(int(starts[sound.argmin()]))
         # Rows that are right to rounding keep their bits, so that saving and loading loses none.
-        sums[misses <= widths * sys.float_info.epsilon] = 1.0
-        self.values /= sums.repeat(widths)
+        if worst > sys.float_info.epsilon:
+            sums[misses <= widths * sys.float_info.epsilon] = 1.0
+            self.values /= sums.repeat(widths)
         self.values.flags.writeable = False
 
     def _bad_row(self, start: int) -> NodeError:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from mcmc_mpi.arrays import Ints
-from mcmc_mpi.bayesnet.cases import Cases, read_cases
+from mcmc_mpi.bayesnet.case_forms import read_cases
+from mcmc_mpi.bayesnet.cases import Cases
 from mcmc_mpi.bayesnet.engine import Engine
 from mcmc_mpi.bayesnet.evidence import Evidence, ImpossibleEvidence, findings
 from mcmc_mpi.bayesnet.graph import ROUNDING, Definition, Graph, Node, State

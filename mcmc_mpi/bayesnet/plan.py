@@ -139,6 +139,20 @@ class Plan:
         self.order[:] = best
         self.terms = compiled(collect)(self.space, HOPELESS)
 
+    def extend(self, v: int, budget: float) -> bool:
+        """Add a node that has no children among the members, unless the terms pass the budget."""
+        work, lists, order = self.space.work, self.space.lists, self.order.copy()
+        lists[at.MEMBERS, len(self.members)] = v
+        work[[at.N_MEMBERS, at.N_ORDER]] += 1
+        self.order[0], self.order[1:] = v, order
+        self.terms = compiled(collect)(self.space, budget)
+        if self.terms <= budget:
+            return True
+        work[[at.N_MEMBERS, at.N_ORDER]] -= 1
+        self.order[:] = order
+        self.terms = compiled(collect)(self.space, HOPELESS)
+        return False
+
     @property
     def search_cost(self) -> float:
         return SEARCH_COST + SEARCH_COST_PER_NODE * len(self.members)

@@ -17,7 +17,7 @@ from mcmc_mpi.tables import spreadsheet_text
 Marginals: TypeAlias = dict[str, dict[State, float]]
 
 _BYTES_PER_JOINT_ENTRY = 200.0  # A key, a float and their place in a dict.
-_ROWS_AT_ONCE = 4096
+_VALUES_AT_ONCE = 20_000
 
 
 class Posteriors:
@@ -60,9 +60,22 @@ class Posteriors:
 
     def write_csv(self, file: TextIO) -> None:
         """Write the kept columns and the probabilities, with every digit."""
-        blocks = (self.values[i : i + _ROWS_AT_ONCE] for i in range(0, len(self), _ROWS_AT_ONCE))
-        rows = itertools.chain.from_iterable(block.tolist() for block in blocks)
-        write_csv(file, self.labels, self.columns, rows)
+        step = 1 + _VALUES_AT_ONCE // (1 + self.values.shape[1])
+        blocks = (_lines(self.values[i : i + step]) for i in range(0, len(self), step))
+        if self.labels:
+            rows = (line.split(",") for block in blocks for line in block.splitlines())
+            write_csv(file, self.labels, self.columns, rows)
+        else:
+            write_csv(file, {}, self.columns, ())
+            file.writelines(blocks)
+
+
+def _lines(values: Floats) -> str:
+    """A JSON matrix is CSV but for its brackets, and far quicker to write than by `repr`."""
+    import orjson
+
+    text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return text[2:-2].replace("],[", "\n").replace("null", "nan") + "\n"
 
 
 def write_csv(

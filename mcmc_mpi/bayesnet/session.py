@@ -8,7 +8,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.bayesnet.engine import Engine
-from mcmc_mpi.bayesnet.evidence import Evidence, code, findings, impossible
+from mcmc_mpi.bayesnet.evidence import Evidence, code, findings, impossible, pieces
 from mcmc_mpi.bayesnet.graph import State
 from mcmc_mpi.bayesnet.kernels.lazy import compiled
 from mcmc_mpi.bayesnet.kernels.message import propagate, read
@@ -41,7 +41,7 @@ class Session:
     def observe(self, node: str | Evidence, value: Any = None) -> None:
         """Set or replace one node's evidence, or that of several given as a dict."""
         evidence = {node: value} if isinstance(node, str) else node
-        checked = [(name, findings(self._graph, {name: evidence[name]})) for name in evidence]
+        checked = [(name, findings(self._graph, {name: seen})) for name, seen in pieces(evidence)]
         for name, given in checked:
             v = self._graph.index[name]
             weights = given.likelihoods.get(v)
@@ -60,6 +60,8 @@ class Session:
 
     def retract(self, *nodes: str) -> None:
         """Take back the evidence on the given nodes, or all of it."""
+        for node in nodes:
+            self._graph.find(node)
         self.observe(dict.fromkeys(nodes or self._evidence))
 
     def query(self, target: str | Sequence[str]) -> dict[State, float]:

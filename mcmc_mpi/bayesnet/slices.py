@@ -142,7 +142,8 @@ class Slices:
         handed_on = [pasts.get(v, v) for v in inherited]
         self.shape = tuple(first.cards[handed_on].tolist())
         self.size = math.prod(self.shape)
-        memory.require(64.0 * min(self.size, 10**300), at_least=True)
+        what = f"The joint table of the {len(inherited)} nodes that link one slice to the next"
+        memory.require(64.0 * min(self.size, 10**300), what, at_least=True)
         self.width = int(first.cards[list(targets)].sum())
         self.first = _Slice(first, (), handed_on, needed, soft, targets)
         blank = [*range(statics), *pasts]

@@ -14,7 +14,8 @@ import numpy as np
 
 from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.bayesnet import DynamicNetwork, Network, load
-from mcmc_mpi.bayesnet.cases import Cases, read_cases
+from mcmc_mpi.bayesnet.case_forms import read_cases
+from mcmc_mpi.bayesnet.cases import Cases
 from mcmc_mpi.bayesnet.evidence import state_number
 from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.one_off import query_once

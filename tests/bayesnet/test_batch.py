@@ -84,6 +84,7 @@ def test_empty_rows_are_cases_with_nothing_observed(tmp_path, text, observed):
         ("wet,alarm\nyes,true\nno,true\n", "line 3: The evidence is impossible"),
         ("wet,WET\nyes,no\n", "repeated or ambiguous"),
         ("wet,alarm\n", "no evidence"),
+        ("wet,,alarm\nyes,no,true\n", "column 2 has values but no name"),
     ],
 )
 def test_bad_files(tmp_path, text, message):
@@ -105,3 +106,50 @@ def test_written_text_is_no_formula():
     net, file = Network({"=a": (["x"], [], [1])}), io.StringIO()
     net.batch([{"id": "@cmd"}], keep=["id"]).write_csv(file)
     assert file.getvalue() == "id,'=a=x\n'@cmd,1.0\n"
+
+
+def test_written_numbers_keep_every_digit():
+    cases = [*CASES, {"wet": "no", "alarm": "true"}] * 2000
+    for keep in [], ["id"]:
+        rows = [case | dict.fromkeys(keep, 7) for case in cases]
+        found, file = NET.batch(rows, keep=keep, on_impossible="nan"), io.StringIO()
+        found.write_csv(file)
+        written = np.loadtxt(file.getvalue().splitlines(), delimiter=",", skiprows=1)
+        np.testing.assert_array_equal(written[:, len(keep) :], found.values)
+
+
+def test_masked_values_are_not_observed():
+    hidden = [[0, 1], [1, 0], [0, 0]]
+    for data in [[1, 0], [0, 1], [0, 1]], [["yes", "true"], ["no", "false"], ["no", "false"]]:
+        array = np.ma.array(data, mask=hidden)
+        assert_close(NET.batch(array, "rain", columns=["wet", "alarm"])["rain"], EXPECTED)
+        rows = [{"wet": wet, "alarm": alarm} for wet, alarm in array]
+        for form in rows, {"wet": array[:, 0], "alarm": array[:, 1]}:
+            assert_close(NET.batch(form, "rain")["rain"], EXPECTED)
+        assert_close(NET.query("rain", rows[0]), EXPECTED[0])
+
+
+def test_record_arrays_and_pandas_values():
+    records = np.array([("yes", ""), ("", "false")], [("wet", "U5"), ("alarm", "U5")])
+    assert_close(NET.batch(records, "rain")["rain"], EXPECTED[:2])
+    pd = pytest.importorskip("pandas")
+    row = pd.Series({"wet": "yes", "alarm": pd.NA}, dtype=object)
+    assert_close(NET.batch([dict(row)], "rain")["rain"], EXPECTED[:1])
+    assert_close(NET.session(row).query("rain"), EXPECTED[0])
+    by_name = pd.Series({"yes": 4, "no": 1})
+    assert NET.query("rain", {"wet": by_name}) == NET.query("rain", {"wet": [1, 4]})
+
+
+@pytest.mark.parametrize(
+    ("cases", "options", "message"),
+    [
+        ({"wet": ["yes"]}, {"columns": ["rain"]}, "`columns` is for an array"),
+        (CASES, {"keep": "id"}, "no column 'id'"),
+        (np.zeros((1, 3)), {"keep": "id"}, "no column 'id'"),
+        ({"wet": "yes"}, {}, "a list of values"),
+        ([{"wet": {"no": 1, "yes": 2, 1: 3}}], {}, "for each of its 2 states, but it is {'no'"),
+    ],
+)
+def test_nothing_given_is_passed_over(cases, options, message):
+    with pytest.raises(InputError, match=message):
+        NET.batch(cases, **options)

@@ -187,3 +187,14 @@ def test_the_example_recovers_its_probabilities():
     for name, truth in dynamic_network.TRUTH.items():
         assert result[name].std() < 0.08
         assert abs(result[name].mean() - truth) < 4 * result[name].std()
+
+
+def test_one_likelihood_on_a_static_node_counts_once():
+    model = DynamicNetwork({"wet": WET["wet"]}, {}, static={"rain": WET["rain"]})
+    found = model.smooth({"wet": [None] * 5, "rain": {"no": 1, "yes": 4}}, "rain")
+    assert_close(found["rain"], [[0.5, 0.5]] * 5)
+
+
+def test_a_static_question_points_to_unroll():
+    with pytest.raises(AttributeError, match=r"use unroll\(slices\).query"):
+        DynamicNetwork(WET, STICKY).query("rain")

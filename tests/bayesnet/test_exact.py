@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from mcmc_mpi.bayesnet import ImpossibleEvidence, Network
+from mcmc_mpi.bayesnet.evidence import findings
 from mcmc_mpi.bayesnet.one_off import query_once
 from tests.bayesnet.oracle import (
     BNLEARN,
@@ -209,3 +210,21 @@ def test_bnlearn_networks_match_pyagrum(name):
     if len(net) < 40:
         lazy.setEvidence(evidence)
         assert_close(net.log_evidence(evidence), math.log(lazy.evidenceProbability()), 1e-10)
+
+
+@settings(max_examples=40)
+@given(generators)
+def test_marginals_that_share_pruned_trees(generator):
+    definition = random_definition(generator, 9)
+    evidence = random_evidence(generator, definition)
+    net = Network(definition)
+    if net.is_possible(evidence):
+        with pytest.MonkeyPatch.context() as patch:  # So that small networks count as costly.
+            patch.setattr("mcmc_mpi.bayesnet.plan.Plan.search_cost", 0.01)
+            patch.setattr("mcmc_mpi.bayesnet.engine._SHARED_GROWTH", generator.choice([1.1, 9]))
+            patch.setattr(net.engine, "ask", lambda *_: -math.inf)
+            given = findings(net.graph, evidence)
+            found = net.engine._pruned_marginals(given, range(len(net)), math.inf)
+        assert_close(
+            found, np.concatenate([posterior(definition, evidence, n) for n in definition])
+        )

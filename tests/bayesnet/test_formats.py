@@ -263,3 +263,20 @@ def test_pyagrum_reads_the_same_network(name):
     engine = pyagrum.LazyPropagation(peer)
     for node, found in load(DATA / "dialects" / name).marginals().items():
         assert_close(found, engine.posterior(node).tolist(), 1e-6)
+
+
+def test_faults_that_sums_do_not_reveal(read):
+    nodes = 'node a { states = ("x" "y" "z"); } node b { states = ("x" "y"); }\n'
+    with pytest.raises(InputError, match="line 2: Node 'b' has 2 states, but a row of 3"):
+        read("net", nodes + "potential (b | a) { data = ((1 2 3) (4 5 6)); }")
+    nodes = "variable a { type discrete {x, y}; } variable b { type discrete {x, y}; }\n"
+    with pytest.raises(InputError, match=r"line 2: .*semicolon is missing"):
+        read("bif", nodes + "probability (b | a) { (x) 1, 0 (y) 0, 1; }")
+    with pytest.raises(InputError, match="Bad XML: multi-byte"):
+        read("xml", '<?xml version="1.0" encoding="gb2312"?><BIF/>')
+
+
+def test_a_long_gap_in_a_property_is_read_in_one_pass(read):
+    gap = "\n" * 10**6
+    text = f"variable a {{ property x{gap}y; type discrete {{x}}; }} probability (a) {{ table 1; }}"
+    assert len(read("bif", text)) == 1

@@ -15,7 +15,7 @@ _BLOCK = statement(r"(network|variable|probability)\b([^{};]*+)\{((?:[^{}]++|\{[
 # A property without its semicolon ends where the next statement begins.
 _PROPERTY = (
     r"(?P<property>property\b"
-    r"(?:[^;\n]++|\n(?!\s*+(?:property\b|type\b|table\b|default\b|\()))*+)"
+    r"(?:[^;\n]++|\n\s*+(?!property\b|type\b|table\b|default\b|\())*+)"
 )
 _NETWORK_PART = statement(_PROPERTY)
 _VARIABLE_PART = statement(
@@ -133,6 +133,8 @@ class _Table:
             for parent, states, label in zip(self.parents, self.states, labels, strict=True):
                 if label not in states:
                     return start + unknown_state(parent, label, states)
+        if any(label.endswith(")") for label in labels[:-1]):
+            return f"{start}a semicolon is missing after the row."
         return f"{start}the row names {len(labels)} states for {len(self.parents)} parents."
 
     def finish(self) -> list[float]:

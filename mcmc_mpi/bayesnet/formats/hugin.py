@@ -15,10 +15,11 @@ _CLASS_PART = statement(_BLOCK + r"|\w++\s*+=[^;{}]*+;")
 _ATTRIBUTE = statement(r"(?P<key>\w++)\s*+=(?P<value>[^;=]*+)(?:;|$)|(?P<other>\w++)\s*+=[^;]*+;")
 _CLASS = re.compile(r"\s*+class\s++(\w++)\s*+\{")
 _FAMILY = re.compile(r"\s*+\(([^|()]*+)(?:\|([^|()]*+))?\)\s*+")
+_INNERMOST = re.compile(r"\(([^()]*+)\)")
 _BRACKETS = str.maketrans("()", "  ")
 _MAY_HOLD_EQUALS = ("model_data", "model_nodes")
 
-Attributes = dict[str, tuple[list[str], int]]
+Attributes = dict[str, tuple[str, int]]  # Each one's value and place.
 
 
 def read_net(path: str, text: str) -> Network:
@@ -29,9 +30,10 @@ def read_net(path: str, text: str) -> Network:
         if words[0] == "potential":
             potentials.append(block)
         elif words[:-1] in (["node"], ["discrete", "node"]):
-            file.declare(words[-1], _states(_attributes(file, block, words[-1])), block.start())
+            states = _states(file, _attributes(file, block, words[-1]))
+            file.declare(words[-1], states, block.start())
         elif words == ["net"]:
-            file.name = " ".join(_attributes(file, block).get("name", ([file.name], 0))[0])
+            file.name = " ".join(_words(file, _attributes(file, block), "name")) or file.name
         elif {"continuous", "decision", "utility", "function", "instance", "temporal"} & {*words}:
             raise file.error(
                 block.start(),
@@ -63,14 +65,18 @@ def _attributes(file: Scanner, block: re.Match[str], node: str = "") -> Attribut
             raise file.error(part.start(), f"A semicolon is missing after {shown(key)}.")
         if key in found and key in ("states", "data"):
             raise file.error(part.start(), f"Node {shown(node)} has {shown(key)} twice.")
-        found[key] = file.words((part["value"] or "").translate(_BRACKETS)), part.start()
+        found[key] = part["value"] or "", part.start()
     return found
 
 
-def _states(attributes: Attributes) -> list[str]:
+def _words(file: Scanner, attributes: Attributes, key: str) -> list[str]:
+    return file.words(attributes[key][0].translate(_BRACKETS)) if key in attributes else []
+
+
+def _states(file: Scanner, attributes: Attributes) -> list[str]:
     """The labels or, where Hugin leaves them blank, what it would show."""
     labels, values, subtype = (
-        attributes.get(key, ([], 0))[0] for key in ("states", "state_values", "subtype")
+        _words(file, attributes, key) for key in ("states", "state_values", "subtype")
     )
     if any(labels):
         return labels
@@ -86,10 +92,16 @@ def _potential(file: Scanner, block: re.Match[str]) -> None:
     if not header or len(file.words(header[1])) != 1:
         raise file.unexpected(block.start(), "'potential ( node | parents )'")
     name, parents = file.words(header[1])[0], file.words(header[2] or "")
-    size = math.prod(file.shape(name, parents, block.start()))
+    shape = file.shape(name, parents, block.start())
     attributes = _attributes(file, block, name)
     if "data" not in attributes:
         reason = ": expressions are not supported" if "model_data" in attributes else ""
         raise file.error(block.start(), f"Node {shown(name)} has no table of data{reason}.")
-    words, place = attributes["data"]
-    file.define(name, parents, file.numbers(name, " ".join(words), place, size), block.start())
+    data, place = attributes["data"]
+    table = file.numbers(name, " ".join(_words(file, attributes, "data")), place, math.prod(shape))
+    # Rows are weights, so no sum would reveal a table that is laid out the wrong way.
+    for row in _INNERMOST.findall(data):
+        if (count := len(file.words(row))) % shape[-1]:
+            message = f"Node {shown(name)} has {shape[-1]} states, but a row of {count} numbers."
+            raise file.error(place, message)
+    file.define(name, parents, table, block.start())

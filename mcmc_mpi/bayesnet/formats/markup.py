@@ -8,6 +8,7 @@ from mcmc_mpi.bayesnet.dynamic import PREVIOUS, DynamicNetwork
 from mcmc_mpi.bayesnet.formats.draft import Draft
 from mcmc_mpi.bayesnet.names import shown, suggestion, unknown_state
 from mcmc_mpi.bayesnet.network import Network
+from mcmc_mpi.errors import InputError
 
 _LINE = " line"  # No attribute of a file can have this name.
 
@@ -42,7 +43,9 @@ def _parse(draft: Draft, data: bytes) -> Element:
         parser.Parse(data, True)
     except expat.ExpatError as error:
         raise draft.error(error.lineno, f"Bad XML: {expat.ErrorString(error.code)}.") from None
-    except LookupError as error:
+    except InputError:
+        raise
+    except (LookupError, ValueError) as error:  # An encoding that expat lacks.
         raise draft.error(1, f"Bad XML: {error}.") from None
     return builder.close()
 

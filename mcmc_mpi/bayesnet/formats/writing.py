@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.bayesnet.graph import Node
 from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.errors import InputError
@@ -20,7 +21,8 @@ def save(name: str, nodes: Mapping[str, Node], path: str | os.PathLike[str]) -> 
     if not file.name.lower().endswith((".bif", ".bif.gz")):
         raise InputError(f"Networks are saved as .bif or .bif.gz, not as {shown(file.name)}.")
     data = "".join(_lines(name, nodes)).encode()
-    file.write_bytes(gzip.compress(data, mtime=0) if file.suffix.lower() == ".gz" else data)
+    with whole_file(path, None) as output:
+        output.write(gzip.compress(data, mtime=0) if file.suffix.lower() == ".gz" else data)
 
 
 def _word(label: object) -> str:
