@@ -1,0 +1,276 @@
+"""Fits a Student-t mixture to weighted points, with as many components as held-out points favour."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.samplers.importance import effective_size
+from mcmc_mpi.samplers.mixture import Mixture, invert, log_sum_exp, log_t_constant
+
+_DOFS = np.array([1.0, 2, 3, 5, 8, 13, 20, 35, 60, 150, 500, 2000])
+_GAIN = 0.004  # Held-out nats that more components must bring.
+_FEW_DIMENSIONS = 12
+
+
+class Sample(NamedTuple):
+    z: Floats  # (n, d)
+    weights: Floats  # Their sum is the number of independent draws that they are worth.
+    held_out: NDArray[np.bool_]  # About a quarter, independent of the rest.
+    log_target: Floats  # Up to a constant. It shows where the mixture is too thin.
+
+
+class Fit(NamedTuple):
+    trained: Mixture  # Has never seen a held-out point. The next fit starts from it.
+    final: Mixture  # Has seen them all.
+
+
+def most_components(d: int) -> int:
+    return max(1, min(40, 400 // d, 30_000 // (d * d)))
+
+
+def fit(sample: Sample, start: Mixture, most: int, generator: np.random.Generator) -> Fit:
+    """Improve `start`, ending with at most `most` components."""
+    centre, factor = start.envelope()
+    inverse = invert(factor)
+    start = start._replace(means=start.means - centre).mapped(np.zeros_like(centre), inverse)
+    # In these coordinates the points are about standard, however extreme z is.
+    points = np.clip(inverse @ (sample.z - centre).T, -1e6, 1e6)
+    everything = _Fitter(points, sample.weights, start, factor, inverse)
+    held, rest = sample.held_out, ~sample.held_out
+    if min(sample.weights[held].sum(), sample.weights[rest].sum()) < 2:
+        trained = final = everything.improve(start, 2)
+    else:
+        training = _Fitter(points[:, rest], sample.weights[rest], start, factor, inverse)
+        checks, check_weights = points[:, held], sample.weights[held] / sample.weights[held].sum()
+        if len(centre) > _FEW_DIMENSIONS:
+            everything.sparsity = training.choose_sparsity(checks, check_weights)
+
+        def score(mixture: Mixture) -> float:
+            return float(check_weights @ mixture.log_density(checks))
+
+        trained = training.improve(start, 3)
+        best, count = score(trained), len(trained.weights)
+        for rival in training.rivals(trained, most, sample.log_target[rest], generator):
+            improved = training.improve(rival, 6 if len(rival.weights) > count else 3)
+            found = score(improved) - _GAIN * np.sign(len(improved.weights) - count)
+            if found > best:
+                trained, best = improved, found
+        trained = training.with_best_dofs(trained)
+        final = everything.with_best_dofs(everything.improve(trained, 2))
+    return Fit(trained.mapped(centre, factor), final.mapped(centre, factor))
+
+
+def defended(mixture: Mixture, share: float, evenness: float) -> Mixture:
+    """A safer proposal: small components gain weight, and one more spans all with heavy tails."""
+    weights = mixture.weights ** (1 - evenness)
+    centre, factor = mixture.envelope()
+    wide = Mixture.single(centre, factor * (1 + 1.5 / math.sqrt(len(centre))), 3.0)
+    return mixture._replace(weights=weights / weights.sum()).joined(wide, share)
+
+
+def _within(weights: Floats, scales: Floats) -> Floats:
+    """The components' mean shape, to which a wide component adds no more than a narrow one."""
+    sizes = scales.trace(axis1=1, axis2=2) + 1e-300
+    shape: Floats = np.einsum("k,kij->ij", weights / sizes, scales) * np.exp(
+        weights @ np.log(sizes)
+    )
+    return shape
+
+
+class _Fitter:
+    """Expectation-maximisation on (d, n) points in the start's standard coordinates."""
+
+    def __init__(
+        self, points: Floats, weights: Floats, start: Mixture, factor: Floats, inverse: Floats
+    ) -> None:
+        self.points, self.weights = np.ascontiguousarray(points), weights
+        self.d, self.size = len(points), float(weights.sum())
+        self.worth = min(1.0, self.size / effective_size(weights))
+        self.start, self.factor, self.inverse = start, factor, inverse
+        self.anchor = _within(start.weights, start.factors @ start.factors.mT)
+        self.sparsity = 0.0  # How far correlations between parameters are shrunk to zero.
+
+    def improve(self, mixture: Mixture, iterations: int) -> Mixture:
+        for _ in range(iterations):
+            mixture = self._iterate(mixture)
+        return mixture
+
+    def _shares(self, mixture: Mixture) -> tuple[Floats, Floats]:
+        """Each point's weight in each component, and its distance."""
+        distances = mixture.distances(self.points)
+        shares = mixture.log_terms(distances)
+        shares -= shares.max(axis=0)
+        np.exp(np.maximum(shares, -200, out=shares), out=shares)
+        shares *= self.weights / shares.sum(axis=0)
+        return shares, distances
+
+    def _iterate(self, mixture: Mixture) -> Mixture:
+        d, dofs = self.d, mixture.dofs
+        shares, distances = self._shares(mixture)
+        masses = shares.sum(axis=1)
+        sizes = self.worth * masses**2 / (np.einsum("kn,kn->k", shares, shares) + 1e-300)
+        alive = (sizes > 2 + d / 4) & (masses > 1e-6 * self.size)
+        alive[masses.argmax()] = True
+        if not alive.all():
+            return self._iterate(mixture.only(alive))
+        # Dividing by the sum of these, not by the mass, converges faster (Kent and others, 1994).
+        shares /= distances + dofs[:, None]
+        shares /= shares.sum(axis=1, keepdims=True)
+        means = shares @ self.points.T
+        centred = self.points - means[:, :, None]
+        centred *= np.sqrt(shares)[:, None, :]
+        weights = masses / masses.sum()
+        scales = self._regularised(centred @ centred.mT, weights, sizes)
+        return Mixture(weights, means, np.linalg.cholesky(scales), dofs)
+
+    def _regularised(self, scales: Floats, weights: Floats, sizes: Floats) -> Floats:
+        """Few points cannot fix a shape: borrow from the other components and from the start."""
+        d, within = self.d, _within(weights, scales)
+        borrowed = d / (d + self.size)
+        within = (1 - borrowed) * within + borrowed * self.anchor
+        within = self._sparser(within, self.sparsity)
+        within.flat[:: d + 1] *= 1 + 1e-10
+        if len(weights) == 1:
+            return within[None]
+        share = (1.5 * d / (1.5 * d + sizes))[:, None, None]
+        ratios = np.einsum("ij,kij->k", np.linalg.inv(within), scales)[:, None, None] / d
+        full = scales + (share * share + 1e-8) * (ratios + 1e-8) * within
+        volumes = np.exp((np.linalg.slogdet(full)[1] - np.linalg.slogdet(within)[1]) / d)
+        blended: Floats = (1 - share) * full + share * volumes[:, None, None] * within
+        return blended
+
+    def _sparser(self, scale: Floats, sparsity: float) -> Floats:
+        if not sparsity:
+            return scale
+        spreads = np.sqrt(np.einsum("ij,ij->i", self.factor @ scale, self.factor))
+        root = self.inverse * spreads
+        blended: Floats = (1 - sparsity) * scale + sparsity * (root @ root.T)
+        return blended
+
+    def choose_sparsity(self, checks: Floats, check_weights: Floats) -> float:
+        centred = self.points - (self.points @ self.weights / self.size)[:, None]
+        scale = (centred * self.weights) @ centred.T + self.d * np.eye(self.d)
+        scale = self.factor @ (scale / (self.size + self.d)) @ self.factor.T
+        spreads = np.sqrt(scale.diagonal())
+        values, axes = np.linalg.eigh(scale / spreads / spreads[:, None])
+        offsets = checks - (self.points @ self.weights / self.size)[:, None]
+        seen = (axes.T @ (self.factor / spreads[:, None]) @ offsets) ** 2 @ check_weights
+        options = np.array([0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95, 1])[:, None]
+        shrunk = (1 - options) * values + options
+        if values[0] > 1e-9:
+            self.sparsity = float(options[(np.log(shrunk) + seen / shrunk).sum(axis=1).argmin(), 0])
+        return self.sparsity
+
+    def with_best_dofs(self, mixture: Mixture) -> Mixture:
+        """The tail weight that suits all components best, with the scale that goes with it."""
+        shares, distances = self._shares(mixture)
+        matter = shares > 1e-3 * self.weights
+        shares, distances, d = shares[matter] / self.size, distances[matter], self.d
+        now = int(np.abs(_DOFS - mixture.dofs[0]).argmin())
+        # Tails are never lighter than the points can vouch for.
+        limit = max(5.0, min(30.0 + 4 * d + d * d / 10, self.size / 5 + 2 * d))
+        dofs = _DOFS[max(0, now - 2) : now + 4]
+        dofs = np.unique(np.minimum(dofs, limit))[:, None]
+        stretch = np.ones_like(dofs)
+        for _ in range(2):
+            pull = 1 / (dofs + distances / stretch)
+            stretch = ((pull * distances) @ shares / (d * pull @ shares))[:, None]
+            stretch = np.clip(stretch, 0.5, 2) if self.size > 5 * d else np.ones_like(dofs)
+        fits = -((dofs + d) / 2 * np.log1p(distances / (stretch * dofs)) + d / 2 * np.log(stretch))
+        best = np.argmax(fits @ shares / shares.sum() + [log_t_constant(v, d) for v in dofs[:, 0]])
+        return mixture._replace(
+            factors=mixture.factors * math.sqrt(stretch[best, 0]),
+            dofs=np.full(len(mixture.dofs), dofs[best, 0]),
+        )
+
+    def rivals(
+        self, mixture: Mixture, most: int, log_target: Floats, generator: np.random.Generator
+    ) -> list[Mixture]:
+        """Starts with more components and with fewer."""
+        count, found = len(mixture.weights), []
+        affordable = int(self.size / (6 + 3 * self.d))
+        room = min(most, max(affordable, 2 if self.size > 3 * self.d else 1)) - count
+        if room > 0:
+            terms = mixture.log_terms(mixture.distances(self.points))
+            owners, thinness = terms.argmax(axis=0), log_target - log_sum_exp(terms)
+            found.append(self._split(mixture, min(room, count), owners, thinness, generator))
+            found.append(self._born(mixture, min(room, 1 + count // 3), owners, thinness))
+        if count > 1 and (room <= 0 or generator.random() < 0.3):
+            order = np.argsort(-mixture.weights * generator.uniform(0.3, 1, count))
+            found.append(mixture.only(order[: count - 1 - count // 6]))
+        return found
+
+    def _split(
+        self,
+        mixture: Mixture,
+        extra: int,
+        owners: NDArray[np.intp],
+        thinness: Floats,
+        generator: np.random.Generator,
+    ) -> Mixture:
+        """Halve the components that follow the target worst."""
+        count = len(mixture.weights)
+        misfit = np.abs(thinness - self.weights @ thinness / self.size)
+        blame = np.bincount(owners, self.weights * misfit, count)
+        chosen = np.argsort(-blame)[: max(1, math.ceil(extra * generator.uniform(0.4, 1)))]
+        weights, means, factors, dofs = (part.copy() for part in mixture)
+        others = means[chosen]
+        for index, k in enumerate(chosen):
+            mine = owners == k
+            white = invert(factors[k]) @ (self.points[:, mine] - means[k][:, None])
+            axis = self._axis(white, self.weights[mine], self.factor @ factors[k], generator)
+            shift = 0.75 * factors[k] @ axis
+            means[k], others[index] = means[k] + shift, means[k] - shift
+            narrower = np.eye(self.d) - 0.6 * np.outer(axis, axis)
+            factors[k] = factors[k] @ np.linalg.cholesky(narrower)
+        weights[chosen] /= 2
+        parts = zip(
+            (weights, means, factors, dofs),
+            (weights[chosen], others, factors[chosen], dofs[chosen]),
+            strict=True,
+        )
+        return Mixture(*map(np.concatenate, parts))
+
+    def _axis(
+        self, white: Floats, weights: Floats, factor: Floats, generator: np.random.Generator
+    ) -> Floats:
+        """Of some likely directions, the one along which a component is least like a bell."""
+        d = self.d
+        rows = factor / np.abs(factor).max(axis=1, keepdims=True)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        if len(weights) < 5:
+            return np.asarray(rows[generator.integers(d)])
+        weights = weights / weights.sum()
+        white = np.clip(white, -5, 5)
+        radii = np.einsum("dn,dn->n", white, white)
+        skew = white @ (weights * (radii - weights @ radii)) + 1e-12
+        longest = np.linalg.eigh(rows.T @ rows)[1][:, -1]
+        axes = np.vstack([rows, longest, skew / np.linalg.norm(skew)])
+        along = axes @ white
+        along -= (along @ weights)[:, None]
+        along /= np.sqrt(along**2 @ weights + 1e-12)[:, None]
+        squares = along * along
+        # Two humps, a lean, and a bend or a widening of the other directions along this one.
+        flatness = np.maximum(3 - (squares * squares) @ weights, 0) ** 2 / 24
+        lean = ((squares * along) @ weights) ** 2 / 6
+        bend = np.square(((squares - 1) * weights) @ white.T).sum(axis=1) / 4
+        widening = (along @ (weights * radii)) ** 2 / (4 * d)
+        oddness = (4 * flatness + lean + bend + widening) * generator.uniform(0.5, 1, len(axes))
+        return np.asarray(axes[oddness.argmax()])
+
+    def _born(
+        self, mixture: Mixture, extra: int, owners: NDArray[np.intp], thinness: Floats
+    ) -> Mixture:
+        """Add components where the target most exceeds the mixture."""
+        need = thinness + 0.5 * np.log(self.weights)
+        born = mixture
+        for _ in range(extra):
+            at = int(need.argmax())
+            k = owners[at]
+            child = Mixture.single(self.points[:, at], 0.7 * mixture.factors[k], mixture.dofs[k])
+            born = born.joined(child, 0.15 / len(born.weights))
+            need = np.where(child.distances(self.points)[0] < 4 * self.d, -np.inf, need)
+        return born

@@ -1,0 +1,112 @@
+"""Maps parameters x to unbounded coordinates z, and gives annealing a proper place to start.
+
+A `space` has a row for each parameter: its kind of map, its bounds, and the centre and scale of
+its reference density. The reference stands in for an improper prior while the likelihood is hot.
+"""
+
+import math
+
+import numpy as np
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.lanes.jit import lean_kernel
+from mcmc_mpi.model.priors import Priors
+
+KIND, LOWER, UPPER, CENTRE, SCALE = range(5)
+SPACE_COLUMNS = 5
+IDENTITY, ABOVE, BELOW, PROBIT = range(4)
+REFERENCE_DOF = 4.0
+
+_ROOT_HALF = math.sqrt(0.5)
+_LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+
+
+def space_for(priors: Priors) -> Floats:
+    """Logarithms for one bound and the probit for two. No reference density yet."""
+    space = np.zeros((len(priors), SPACE_COLUMNS))
+    space[:, LOWER], space[:, UPPER] = priors.lower, priors.upper
+    space[:, KIND] = ABOVE * np.isfinite(priors.lower) + BELOW * np.isfinite(priors.upper)
+    return space
+
+
+def to_unbounded(space: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """For (n, d) points inside the bounds: z, and the logarithm of the Jacobian dx/dz."""
+    z, log_jacobian = np.array(x, order="C"), np.zeros(len(x))
+    if space[:, KIND].any():
+        _invert(space, z, log_jacobian)
+    return z, log_jacobian
+
+
+@lean_kernel
+def to_bounded(space: Floats, z: Floats, x: Floats) -> float:
+    """Fill in x and return the logarithm of the Jacobian dx/dz."""
+    log_jacobian = 0.0
+    for j in range(len(z)):
+        kind, lower, upper = space[j, KIND], space[j, LOWER], space[j, UPPER]
+        if kind == IDENTITY:
+            x[j] = z[j]
+        elif kind == PROBIT:
+            half = 0.5 * upper - 0.5 * lower
+            # Measured from the nearest of both bounds and the middle, to keep every digit.
+            if abs(z[j]) < 0.5:
+                x[j] = (0.5 * lower + 0.5 * upper) + half * math.erf(z[j] * _ROOT_HALF)
+            else:
+                gap = half * math.erfc(abs(z[j]) * _ROOT_HALF)
+                x[j] = lower + gap if z[j] < 0 else upper - gap
+            log_jacobian += _probit_slope(half, z[j])
+        else:
+            gap = math.exp(z[j])
+            x[j] = lower + gap if kind == ABOVE else upper - gap
+            log_jacobian += z[j]
+    return log_jacobian
+
+
+@lean_kernel
+def log_reference(space: Floats, x: Floats) -> float:
+    """Up to a constant: Student's t in x, or in the logarithm of its distance from a bound."""
+    total = 0.0
+    for j in range(len(x)):
+        if space[j, SCALE] > 0:
+            value = x[j]
+            if space[j, LOWER] > -math.inf or space[j, UPPER] < math.inf:
+                above, below = value - space[j, LOWER], space[j, UPPER] - value
+                value = math.log(above if above < below else below)
+                total -= value
+            value = (value - space[j, CENTRE]) / space[j, SCALE]
+            total -= 0.5 * (REFERENCE_DOF + 1) * math.log1p(value * value / REFERENCE_DOF)
+    return total
+
+
+@lean_kernel
+def _probit_slope(half: float, z: float) -> float:
+    return math.log(half) + (math.log(2.0) - _LOG_ROOT_TAU) - 0.5 * z * z
+
+
+@lean_kernel
+def _invert(space: Floats, points: Floats, log_jacobian: Floats) -> None:
+    for j in range(len(space)):
+        kind, lower, upper = space[j, KIND], space[j, LOWER], space[j, UPPER]
+        if kind == IDENTITY:
+            continue
+        half = 0.5 * upper - 0.5 * lower
+        for i in range(len(points)):
+            x = points[i, j]
+            gap = x - lower if x - lower < upper - x else upper - x
+            if kind != PROBIT:
+                points[i, j] = math.log(gap)
+                log_jacobian[i] += points[i, j]
+                continue
+            offset, tail = (x - (0.5 * lower + 0.5 * upper)) / half, gap / half + 1e-305
+            z = abs(offset) * math.sqrt(0.5 * math.pi)
+            if tail < 0.99:  # Abramowitz and Stegun, 26.2.22
+                t = math.sqrt(-2.0 * math.log(0.5 * tail))
+                z = t - (2.30753 + 0.27061 * t) / (1.0 + t * (0.99229 + 0.04481 * t))
+            for _ in range(3):  # Halley's method
+                if z < 0.5:
+                    miss = abs(offset) - math.erf(z * _ROOT_HALF)
+                else:
+                    miss = math.erfc(z * _ROOT_HALF) - tail
+                step = 0.5 * miss * math.exp(0.5 * z * z + _LOG_ROOT_TAU)
+                z += step / (1.0 - 0.5 * z * step)
+            points[i, j] = math.copysign(z, offset)
+            log_jacobian[i] += _probit_slope(half, z)
