@@ -1,6 +1,7 @@
 """Read CSV files as people and spreadsheets save them, and make users' text safe to show."""
 
 import csv
+import functools
 import gc
 import io
 import itertools
@@ -21,7 +22,7 @@ from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.errors import InputError
 
 _SAMPLED_ROWS = 500  # The separator and the header are found from this many.
-_ROWS_CODED = 128  # Their cells stay in the processor's cache.
+_BLOCK = 128  # Rows coded at once. Their cells stay in the processor's cache.
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be about 1 or about 1000.
@@ -111,9 +112,9 @@ def read_coded(path: str | os.PathLike[str], expected: Iterable[str] = ()) -> Co
     shown, header, rows, lines = _open(path, expected)
     known = defaultdict(itertools.count(1).__next__, {"": 0})
     packed = bytearray()
-    while cells := list(itertools.chain.from_iterable(itertools.islice(rows, _ROWS_CODED))):
-        # One call looks up a whole block. The first key makes its result a tuple in any case.
-        packed += struct.pack(f"{len(cells)}i", *operator.itemgetter("", *cells)(known)[1:])
+    # One call looks up a block's cells. The added first one makes its result a tuple in any case.
+    while len(cells := functools.reduce(operator.iadd, itertools.islice(rows, _BLOCK), [""])) > 1:
+        packed += struct.Struct(f"{len(cells)}i").pack(*operator.itemgetter(*cells)(known))[4:]
     codes = np.frombuffer(packed, np.intc).reshape(-1, len(header)).T.copy()
     texts = list(map(str.strip, known))
     if spaces := [code for code, text in enumerate(texts) if code and not text]:
@@ -212,12 +213,12 @@ def _sample(stream: io.StringIO, separator: str) -> list[tuple[int, list[str]]]:
     """The first rows that hold anything, each with its last line."""
     stream.seek(0)
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
-    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    rows = ((reader.line_num, list(map(str.strip, row))) for row in reader)
     return list(itertools.islice((pair for pair in rows if any(pair[1])), _SAMPLED_ROWS))
 
 
 def _hits(row: list[str], names: set[str]) -> int:
-    return len(names.intersection(_folded(cell.removeprefix("# ")) for cell in row))
+    return len(names.intersection(_folded(cell.removeprefix("# ")) for cell in set(row)))
 
 
 def _extent(row: list[str]) -> int:
