@@ -130,7 +130,8 @@ class _Fitter:
         """Few points cannot fix a shape: borrow from the other components and from the start."""
         d, within = self.d, _within(weights, scales)
         borrowed = d / (d + self.size)
-        within = (1 - borrowed) * within + borrowed * self.anchor
+        narrowing = np.clip(2 * within.trace() / self.anchor.trace(), 0.01, 1)
+        within = (1 - borrowed) * within + borrowed * narrowing * self.anchor
         within = self._sparser(within, self.sparsity)
         within.flat[:: d + 1] *= 1 + 1e-10
         if len(weights) == 1:
@@ -191,13 +192,16 @@ class _Fitter:
     ) -> list[Mixture]:
         """Starts with more components and with fewer."""
         count, found = len(mixture.weights), []
-        affordable = int(self.size / (6 + 3 * self.d))
+        affordable = int(self.size / (2 + 3 * self.d))
         room = min(most, max(affordable, 2 if self.size > 3 * self.d else 1)) - count
         if room > 0:
             terms = mixture.log_terms(mixture.distances(self.points))
             owners, thinness = terms.argmax(axis=0), log_target - log_sum_exp(terms)
             found.append(self._split(mixture, min(room, count), owners, thinness, generator))
             found.append(self._born(mixture, min(room, 1 + count // 3), owners, thinness))
+            misfit = self.weights @ np.abs(thinness - np.median(thinness)) / self.size
+            if self.d <= 4 and room > 2 * count and misfit > 0.4:
+                found.append(self._scattered(min(count + room, 24), generator))
         if count > 1 and (room <= 0 or generator.random() < 0.3):
             order = np.argsort(-mixture.weights * generator.uniform(0.3, 1, count))
             found.append(mixture.only(order[: count - 1 - count // 6]))
@@ -260,6 +264,16 @@ class _Fitter:
         widening = (along @ (weights * radii)) ** 2 / (4 * d)
         oddness = (4 * flatness + lean + bend + widening) * generator.uniform(0.5, 1, len(axes))
         return np.asarray(axes[oddness.argmax()])
+
+    def _scattered(self, count: int, generator: np.random.Generator) -> Mixture:
+        """Many narrow components far apart, for modes that no single split would reveal."""
+        gaps, means = np.full(len(self.weights), 1e6), np.empty((count, self.d))
+        for mean in means:
+            need = gaps * self.weights**0.3 * generator.uniform(0.5, 1, len(gaps))
+            mean[:] = self.points[:, need.argmax()]
+            gaps = np.minimum(gaps, np.square(self.points - mean[:, None]).sum(axis=0))
+        factors = np.tile(np.eye(self.d) * 0.5 / count ** (1 / self.d), (count, 1, 1))
+        return Mixture(np.full(count, 1 / count), means, factors, np.full(count, 13.0))
 
     def _born(
         self, mixture: Mixture, extra: int, owners: NDArray[np.intp], thinness: Floats

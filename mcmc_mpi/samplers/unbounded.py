@@ -14,7 +14,8 @@ from mcmc_mpi.model.priors import Priors
 
 KIND, LOWER, UPPER, CENTRE, SCALE = range(5)
 SPACE_COLUMNS = 5
-IDENTITY, ABOVE, BELOW, PROBIT = range(4)
+# With the identity and the cube roots, some z lie beyond a bound. Those cost no call of the model.
+IDENTITY, ABOVE, BELOW, PROBIT, ROOT_ABOVE, ROOT_BELOW = range(6)
 REFERENCE_DOF = 4.0
 
 _ROOT_HALF = math.sqrt(0.5)
@@ -54,6 +55,10 @@ def to_bounded(space: Floats, z: Floats, x: Floats) -> float:
                 gap = half * math.erfc(abs(z[j]) * _ROOT_HALF)
                 x[j] = lower + gap if z[j] < 0 else upper - gap
             log_jacobian += _probit_slope(half, z[j])
+        elif kind >= ROOT_ABOVE:
+            gap = z[j] * z[j] * z[j]
+            x[j] = lower + gap if kind == ROOT_ABOVE else upper + gap
+            log_jacobian += math.log(3.0 * z[j] * z[j])
         else:
             gap = math.exp(z[j])
             x[j] = lower + gap if kind == ABOVE else upper - gap
@@ -91,6 +96,11 @@ def _invert(space: Floats, points: Floats, log_jacobian: Floats) -> None:
         half = 0.5 * upper - 0.5 * lower
         for i in range(len(points)):
             x = points[i, j]
+            if kind >= ROOT_ABOVE:
+                root = abs(x - (lower if kind == ROOT_ABOVE else upper)) ** (1 / 3)
+                points[i, j] = root if kind == ROOT_ABOVE else -root
+                log_jacobian[i] += math.log(3.0 * root * root)
+                continue
             gap = x - lower if x - lower < upper - x else upper - x
             if kind != PROBIT:
                 points[i, j] = math.log(gap)

@@ -7,9 +7,19 @@ import numpy as np
 
 from mcmc_mpi.arrays import Arrays
 from mcmc_mpi.samplers.auto import kernel
+from mcmc_mpi.samplers.auto.learning import notes_of
 from mcmc_mpi.samplers.contract import Problem, State
 from mcmc_mpi.samplers.importance import tail_shape
 from mcmc_mpi.storage.status import Report
+
+_HEAVY_TAIL = 0.7  # Pareto shape (Vehtari and others, 2024).
+_UNEVEN = 0.1  # With a larger share of effective proposals, no ratio is large enough to matter.
+_LONGEST_SHARE = 0.12  # Of the squared waits, which make up the Monte Carlo variance.
+_EVIDENCE_SIZE = 400
+_ADVICE = (
+    "If more draws do not help, try --sampler tempering in case there are separate modes, or "
+    "write a hierarchical model in its non-centred form."
+)
 
 
 class Ratios(NamedTuple):
@@ -35,10 +45,53 @@ def ratios(chains: Arrays) -> Ratios:
 
 
 def report(problem: Problem, state: State) -> Report:
-    found, seen = Report(), ratios(state.chains)
-    moves = state.chains["moves"].sum(axis=0)
-    found.statistics["acceptance"] = float(moves[kernel.ACCEPTED].sum() / moves[kernel.TRIED].sum())
-    if problem.priors.proper.all() and seen.size > 100:
+    found, seen, notes = Report(), ratios(state.chains), notes_of(state.private)
+    moves, watch = state.chains["moves"].sum(axis=0), state.chains["watch"]
+    longest = float(watch[:, kernel.LONGEST_WAIT].max())
+    found.statistics = {
+        "acceptance": float(moves[kernel.ACCEPTED].sum() / moves[kernel.TRIED].sum()),
+        "components": float(np.count_nonzero(state.shared["table"][:, 0]) - 1),
+        "importance_efficiency": seen.size / max(seen.count, 1),
+        "longest_wait": longest,
+    }
+    if math.isfinite(seen.shape):
+        found.statistics["importance_tail_shape"] = seen.shape
+    heavy = seen.shape > _HEAVY_TAIL and seen.size < _UNEVEN * seen.count
+    if notes["runaway"]:
+        found.statistics["hopeless"] = 1.0
+        found.warnings.append(
+            "The posterior seems improper: in warm-up the chains never stopped spreading. Give "
+            "finite bounds or proper priors to the parameters that the data do not constrain."
+        )
+    elif longest**2 > _LONGEST_SHARE * watch[:, kernel.SQUARED_WAITS].sum() and longest > 10:
+        found.warnings.append(
+            f"A chain hardly moved for {longest:,.0f} steps, so the proposal covers some of the "
+            f"posterior too thinly, and may miss more. {_ADVICE}"
+        )
+    elif heavy and moves[kernel.ACCEPTED, 0] > 0.1 * moves[kernel.TRIED, 0]:
+        # Where independent proposals are seldom accepted anyway, their ratios tell nothing.
+        found.warnings.append(
+            f"The ratios of posterior to proposal have a heavy tail (shape {seen.shape:.2f}, "
+            f"should be under {_HEAVY_TAIL}), so all chains may miss the same region. {_ADVICE}"
+        )
+    if notes["hurried"] or problem.warmup == 0:
+        found.notes.append(
+            "--warmup was too short to search the priors with care. Leave it out, and warm-up "
+            "takes as long as it needs."
+        )
+    _add_evidence(found, problem, seen, heavy)
+    return found
+
+
+def _add_evidence(found: Report, problem: Problem, seen: Ratios, heavy: bool) -> None:
+    if not problem.priors.proper.all():
+        name = problem.names[int(problem.priors.proper.argmin())]
+        found.notes.append(f"There is no log evidence, as the prior of {name} is improper.")
+    elif found.warnings or heavy or seen.size < _EVIDENCE_SIZE:
+        found.notes.append(
+            f"The log evidence cannot be trusted and is left out: it rests on {seen.size:,.0f} "
+            f"effective proposals of {seen.count:,.0f}. Use more draws, or --sampler tempering."
+        )
+    else:
         found.log_evidence = seen.log_mean
         found.log_evidence_error = math.sqrt(max(0, 1 / seen.size - 1 / seen.count))
-    return found

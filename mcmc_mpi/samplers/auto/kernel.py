@@ -23,9 +23,10 @@ from mcmc_mpi.samplers.moves import (
 # The step sizes on offer. The first is an independent draw.
 SIZES = np.array([1.0, 0.75, 0.5, 0.3, 0.17, 0.09, 0.04, 0.012, 0.002])
 TRIED, ACCEPTED, PROGRESS = range(3)  # Rows of `Chains.moves`.
-# `Chains.watch`: sums over the importance ratios, and runs of rejections.
-DRAWN, LOG_UNIT, SUM, SQUARES, WAITING, LONGEST_WAIT, SQUARED_WAITS = range(7)
-WATCHED = 7
+# `Chains.watch`: sums over the importance ratios, and waits between real moves.
+DRAWN, LOG_UNIT, SUM, SQUARES, TRAVEL, WAITING, LONGEST_WAIT, SQUARED_WAITS = range(8)
+WATCHED = 8
+_A_REAL_MOVE = 0.05  # A wait lasts until the chain has made this much progress.
 BETA, FIRST_STEP, STRIDE = range(3)  # `Proposal.plan`. A stride of 0 records nothing.
 
 
@@ -88,8 +89,8 @@ def advance(
             trial[LOG_LIKELIHOOD] = target.log_likelihood[chain]
             probability = acceptance(point, trial, beta)
             taken = uniform(chains.stream[chain]) < probability
-            _score(chains.moves[chain], point, trial, probability, proposal.spreads)
-            _watch_waits(chains.watch[chain], taken)
+            jump = _score(chains.moves[chain], point, trial, probability, proposal.spreads)
+            _watch_waits(chains.watch[chain], jump if taken else 0.0)
             if trial[Z + d] == 0:
                 _watch_ratio(chains.watch[chain], chains.largest[chain], log_ratio(trial, beta))
             if taken:
@@ -114,23 +115,28 @@ def advance(
 
 
 @inline
-def _score(moves: Floats, point: Floats, trial: Floats, probability: float, unit: Floats) -> None:
+def _score(moves: Floats, point: Floats, trial: Floats, probability: float, unit: Floats) -> float:
     """Progress is the expected squared jump, at about 1 for a fresh draw from the target."""
     d = len(unit)
     level = int(trial[Z + d])
     moves[TRIED, level] += 1
+    jump = 0.0
     if probability > 0:
-        jump = 0.0
         for j in range(d):
             square = ((trial[Z + j] - point[Z + j]) / unit[j]) ** 2
             jump += square if square < 8.0 else 8.0
+        jump /= 1.85 * d
         moves[ACCEPTED, level] += probability
-        moves[PROGRESS, level] += probability * jump / (1.85 * d)
+        moves[PROGRESS, level] += probability * jump
+    return jump
 
 
 @inline
-def _watch_waits(watch: Floats, taken: bool) -> None:
-    watch[WAITING] = 0.0 if taken else watch[WAITING] + 1
+def _watch_waits(watch: Floats, jump: float) -> None:
+    watch[TRAVEL] += jump
+    watch[WAITING] += 1
+    if watch[TRAVEL] > _A_REAL_MOVE:
+        watch[TRAVEL] = watch[WAITING] = 0.0
     watch[SQUARED_WAITS] += 2 * watch[WAITING] + 1
     if watch[WAITING] > watch[LONGEST_WAIT]:
         watch[LONGEST_WAIT] = watch[WAITING]

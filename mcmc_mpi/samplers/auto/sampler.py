@@ -5,7 +5,8 @@ import numpy as np
 from mcmc_mpi.arrays import Arrays
 from mcmc_mpi.model.target import Target
 from mcmc_mpi.samplers.auto import checks, kernel
-from mcmc_mpi.samplers.auto.warmup import WarmUp, private_arrays
+from mcmc_mpi.samplers.auto.learning import private_arrays
+from mcmc_mpi.samplers.auto.warmup import WarmUp
 from mcmc_mpi.samplers.contract import Round, Sampler, State, Stretch
 from mcmc_mpi.samplers.mixture import table_shape
 from mcmc_mpi.samplers.mixture_fit import most_components

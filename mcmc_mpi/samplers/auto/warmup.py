@@ -1,33 +1,25 @@
 """Between rounds of warm-up: cool the target, refit the proposal, and decide when to stop."""
 
 import math
-import os
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays, Floats
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.lanes.streams import keyed_generator
-from mcmc_mpi.samplers import unbounded
-from mcmc_mpi.samplers.auto import history, kernel
-from mcmc_mpi.samplers.auto.history import Weighted
+from mcmc_mpi.samplers.auto import history, kernel, maps
+from mcmc_mpi.samplers.auto.learning import Learner
 from mcmc_mpi.samplers.contract import Problem, Round, State
 from mcmc_mpi.samplers.importance import normalised, tempering_step
-from mcmc_mpi.samplers.mixture import Mixture, table_shape
-from mcmc_mpi.samplers.mixture_fit import Sample, defended, fit, most_components
-from mcmc_mpi.samplers.moves import LOG_LIKELIHOOD, LOG_PRIOR, Z
+from mcmc_mpi.samplers.mixture import Mixture
+from mcmc_mpi.samplers.mixture_fit import defended
+from mcmc_mpi.samplers.moves import LOG_LIKELIHOOD, LOG_PRIOR, LOG_REFERENCE, Z
+from mcmc_mpi.samplers.unbounded import ABOVE, BELOW, KIND, to_unbounded
 
-_SHORTEST_ROUND = 8
-_NOTES = "round", "since", "cold_size", "cold_calls", "rate", "calls"
-
-
-def private_arrays(d: int) -> Arrays:
-    rows = min(12_288, max(6_144, 120 * d), 2**21 // d)
-    return {
-        "trials": np.zeros((rows, history.X + d)),
-        "states": np.zeros((rows // 2, history.X + d)),
-        "trained": np.zeros(table_shape(most_components(d), d)),
-        **{name: np.zeros(1) for name in _NOTES},
-    }
+_SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
+_MOST_ROUNDS = 400
+_USUAL_ESS = 8_000  # A round must save its own calls in a run of this length.
+_MANY_DIMENSIONS = 12
+_TOO_FAR = 1e100
 
 
 class WarmUp:
@@ -38,151 +30,154 @@ class WarmUp:
         self.chains, self.shared, self.private = state.chains, state.shared, state.private
         self.generator = keyed_generator(problem.seed, step)
         self.beta, self.space = float(self.shared["plan"][kernel.BETA]), self.shared["space"]
-        self.notes = {name: float(self.private[name][0]) for name in _NOTES}
+        self.learner = Learner(self.private, self.space, self.generator)
+        self.notes = self.learner.notes
+        self.usual_calls = min(250 + 45 * self.d, 3_072)
 
     def start(self) -> Round:
-        priors, space = self.problem.priors, self.space
-        space[:] = unbounded.space_for(priors)
-        z = unbounded.to_unbounded(space, self.chains["x"])[0]
-        shares = np.repeat([[0.16], [0.5], [0.84]], self.d, axis=1)
-        x = np.clip(
-            priors.quantiles(shares),
-            np.nextafter(priors.lower, np.inf),
-            np.nextafter(priors.upper, -np.inf),
-        )
-        low, centre, high = unbounded.to_unbounded(space, x)[0]
-        scale = np.abs(high - low) / 2
-        improper = ~priors.proper
-        centre[improper] = np.median(z, axis=0)[improper]
-        scale[improper] = np.where(space[:, unbounded.KIND], 1.5, 3 * np.maximum(z.std(axis=0), 1))[
-            improper
-        ]
-        space[improper, unbounded.CENTRE], space[improper, unbounded.SCALE] = (
-            centre[improper],
-            scale[improper],
-        )
-        mixture = Mixture.single(centre, np.diag(scale), 10 + 2 * self.d)
+        mixture = maps.first_mixture(self.problem, self.space, self.chains["x"])
         mixture.pack(self.private["trained"])
-        self.shared["shares"][:] = [0.76] + [0.03] * 8
-        self._publish(mixture, 0.1, 0)
-        return self._next_round(self._usual_calls(), self.problem.warmup == 0)
-
-    def _usual_calls(self) -> float:
-        return 150 + 50 * self.d
+        self.beta = float(self.problem.has_initial)
+        local = 0.1 if self.problem.has_initial or self.problem.warmup == 0 else 0.02
+        self.shared["shares"][:] = local
+        self.shared["shares"][0] = 1 - local * (len(kernel.SIZES) - 1)
+        return self._next_round(mixture, self.usual_calls, done=self.problem.warmup == 0)
 
     def adapt(self) -> Round:
-        notes, d = self.notes, self.d
-        notes["round"] += 1
+        notes, plan = self.notes, self.shared["plan"]
         moves = self.chains["moves"].sum(axis=0)
-        calls = moves[kernel.TRIED].sum()
+        calls = float(moves[kernel.TRIED].sum())
+        notes["round"] += 1
         notes["calls"] += calls
+        slots = int((self.step - plan[kernel.FIRST_STEP]) // plan[kernel.STRIDE])
+        self.learner.remember(self.chains["records"][:, :slots], self.beta)
         progress = min(1.0, moves[kernel.PROGRESS].sum() / calls)
-        rate = progress / (2 - progress)
-        self._remember(rate)
-        pool = self._pool(self.beta)
-        before, was_cold = pool.weights.sum(), self.beta == 1
-        if not was_cold:
-            share = np.clip((30 + 10 * d) / before, 0.2, 0.6)
-            slopes = pool.rows[:, history.SLOPE]
-            rise = tempering_step(pool.weights, slopes, share, 1 - self.beta)
-            self._resample(rise * (self.chains["log_likelihood"] - self.chains["point"][:, 3]))
-            self.beta = 1.0 if rise == 1 - self.beta else self.beta + rise
-            pool = self._pool(self.beta)
-        mixture = self._fit(pool)
-        done = False
-        if was_cold:
-            notes["cold_size"] += rate * calls
-            notes["cold_calls"] += calls
-            saving = 5000 * (1 / max(notes["rate"], 1e-9) - 1 / max(rate, 1e-9))
-            done = (notes["cold_size"] > 300 + 30 * d and saving < calls) or notes[
-                "cold_calls"
-            ] > 20000 + 4000 * d
-            notes["rate"] = rate
+        acceptance = moves[kernel.ACCEPTED, 0] / max(1, moves[kernel.TRIED, 0])
+        rate = max(progress / (2 - progress), 1e-9)
+        if acceptance > 0.15:  # Far less noisy, and the same on heavy tails and separate modes.
+            rate = acceptance / (2 - acceptance)
+        done = self.beta == 1 and self._has_settled(rate, calls, acceptance)
+        mixture = self._learn(acceptance)
         if self.problem.warmup is not None:
             done = self.step >= self.problem.warmup
-        done |= self.problem.warmup is None and notes["round"] > 300
+        elif notes["round"] >= _MOST_ROUNDS:
+            done, notes["runaway"] = True, self.beta < 1 or notes["drifted"] > _MOST_ROUNDS - 20
+        if self._has_run_away(mixture):
+            done, notes["runaway"] = True, True
         self._share_moves(moves, done)
-        if os.environ.get("AUTO_DEBUG"):
-            print(
-                f"{notes['round']:3.0f} calls {notes['calls']:7.0f} beta {self.beta:9.3g} neff {before:6.0f} {pool.weights.sum():6.0f} K {len(mixture.weights)} dof {mixture.dofs[0]:.0f} rate {rate:.3f} acc {moves[1, 0] / max(1, moves[0, 0]):.2f} ll {np.median(self.chains['log_likelihood']):.5g}",
-                self.shared["shares"].round(2),
-            )
-        self._publish(mixture, *((0.03, 0.1) if done else (0.08, 0.3)))
-        calls = self._usual_calls() * np.clip(0.2 / max(rate, 1e-9), 1, 4)
-        return self._next_round(max(calls, 0.4 * notes["cold_calls"]), done)
+        slow = 1 if notes["drifted"] == notes["round"] else np.clip(0.1 / rate, 1, 3)
+        slow = 1 if notes["quadratic"] else slow
+        calls = max(self.usual_calls * slow, 0.4 * notes["cold_calls"])
+        return self._next_round(mixture, calls, done=done)
 
-    def _remember(self, rate: float) -> None:
-        plan, count = self.shared["plan"], self.problem.chains
-        slots = int((self.step - plan[kernel.FIRST_STEP]) // plan[kernel.STRIDE])
-        records, batch = self.chains["records"][:, :slots], int(self.notes["round"])
-        quarter = np.arange(count)[:, None] + (count < 4) * (4 * np.arange(slots) // slots)
-        held_out = quarter % 4 == 3
-        trials = history.rows_of(records[:, :, 0], batch, held_out)
-        trials[:, history.WORTH] = records[:, :, 0, -1].ravel() == 0
-        history.remember(self.private["trials"], trials)
-        states = history.rows_of(records[:, :, 1], batch, held_out)
-        states[:, history.SOURCE] = history.log_target(states, self.beta)
-        states[:, history.WORTH] = np.clip(0.5 * rate * plan[kernel.STRIDE], 1 / len(states), 1)
-        history.remember(self.private["states"], states)
+    def _learn(self, acceptance: float) -> Mixture:
+        notes, learner = self.notes, self.learner
+        if self.beta == 1:
+            if notes["quadratic"] and acceptance > 0.7:
+                return learner.trained()
+            self._rescue_stragglers()
+        else:
+            self._cool()
+        mixture = learner.fit_mixture(learner.pool(self.beta), self.beta)
+        wanted = acceptance < 0.1 or bool(notes["quadratic"])
+        if self.d > _MANY_DIMENSIONS:
+            wanted = wanted or acceptance < 0.7 or self.beta < 1
+        found = learner.fit_gaussian(self.beta, mixture) if wanted else None
+        notes["quadratic"] = found is not None
+        if found is None:
+            return mixture
+        if found[1] > self.beta:
+            notes["since"] = notes["round"]
+        mixture, self.beta = found
+        mixture.pack(self.private["trained"])
+        return mixture
 
-    def _pool(self, beta: float) -> Weighted:
-        since = max(self.notes["since"], self.notes["round"] - 8)
-        trials = history.recall(self.private["trials"], since)
-        parts = (
-            trials[trials[:, history.WORTH] > 0],
-            history.recall(self.private["states"], max(since, self.notes["round"] - 3)),
-        )
-        weights = np.concatenate([history.weigh(part, beta) for part in parts])
-        matter = weights > 1e-8 * weights.max()
-        return Weighted(np.concatenate(parts)[matter], weights[matter])
+    def _cool(self) -> None:
+        pool, room = self.learner.pool(self.beta), 1 - self.beta
+        share = np.clip((40 + 10 * self.d) / pool.weights.sum(), 0.25, 0.6)
+        if self.d > _MANY_DIMENSIONS:
+            share = 0.3
+        rise = tempering_step(pool.weights, pool.rows[:, history.SLOPE], share, room)
+        if (warmup := self.problem.warmup) is not None:
+            # Reach the posterior with a third of the steps to spare.
+            length = self.step - self.shared["plan"][kernel.FIRST_STEP]
+            rounds_left = max(1.0, (2 * warmup / 3 - self.step) / length)
+            due = (self.beta + rise) ** (1 - 1 / rounds_left) if self.beta else 0
+            due = 1 if rounds_left == 1 else due * (rounds_left < 6)
+            if due > self.beta + rise:
+                # No resampling: chains left in different modes must show in R-hat.
+                self.beta, self.notes["hurried"] = due, True
+                return
+        slopes = self.chains["log_likelihood"] - self.chains["point"][:, LOG_REFERENCE]
+        self._resample(rise * (slopes - slopes.max()))
+        self.beta = 1.0 if rise == room else self.beta + rise
 
-    def _fit(self, pool: Weighted) -> Mixture:
-        rows, weights = history.thinned(pool, 1500 + 250 * self.d, self.generator)
-        z, log_jacobian = unbounded.to_unbounded(self.space, rows[:, history.X :])
-        log_target = history.log_target(rows, self.beta) + log_jacobian
-        sample = Sample(z, weights, rows[:, history.HELD_OUT] > 0, log_target)
-        start = Mixture.unpack(self.private["trained"])
-        found = fit(sample, start, most_components(self.d), self.generator)
-        found.trained.pack(self.private["trained"])
-        return found.final
+    def _rescue_stragglers(self) -> None:
+        """Restart chains that sit so far below the best that they hold no posterior mass."""
+        density = self.chains["log_prior"] + self.chains["log_likelihood"]
+        behind = density < density.max() - (30 + 10 * self.d)
+        if behind.any():
+            self._resample(np.where(behind, -np.inf, 0.0))
 
     def _resample(self, log_weights: Floats) -> None:
         count = len(log_weights)
-        ends = np.cumsum(normalised(log_weights)) * count
-        copies = np.diff(np.floor(ends + self.generator.uniform(0.001, 0.999)), prepend=0).astype(
-            int
-        )
+        ends = np.cumsum(normalised(log_weights)) * count + self.generator.uniform(0.001, 0.999)
+        copies = np.diff(np.floor(ends), prepend=0).astype(int)
         lost, donors = copies == 0, np.repeat(np.arange(count), np.maximum(copies - 1, 0))
         for name in "x", "log_prior", "log_likelihood", "derived":
             self.chains[name][lost] = self.chains[name][donors]
 
+    def _has_settled(self, rate: float, calls: float, acceptance: float) -> bool:
+        notes, d = self.notes, self.d
+        if notes["drifted"] == notes["round"]:
+            notes["cold_size"] = notes["cold_calls"] = notes["rate"] = 0
+            return False
+        notes["cold_size"] += rate * calls
+        notes["cold_calls"] += calls
+        saving = _USUAL_ESS * (1 / max(notes["rate"], 1e-9) - 1 / rate)
+        notes["rate"] = rate
+        # A proposal that fits poorly is the likeliest to have left something out.
+        enough = (300 + 40 * d) * np.clip(0.6 / rate, 1, 4) ** 1.5
+        learned = notes["cold_size"] > enough and saving < calls
+        exact = notes["quadratic"] and acceptance > 0.7
+        return bool(learned or exact or notes["cold_calls"] > 20_000 + 3_000 * d)
+
+    def _has_run_away(self, mixture: Mixture) -> bool:
+        """Off to infinity, into a bound, or along a ridge until rounding hides its width."""
+        centre, factor = mixture.envelope()
+        spreads = np.hypot.reduce(factor, axis=1)
+        logarithms = np.isin(self.space[:, KIND], (ABOVE, BELOW))
+        far = np.abs(centre) + spreads > np.where(logarithms, math.log(_TOO_FAR), _TOO_FAR)
+        return bool(self.beta == 1 and (far.any() or (factor.diagonal() < 1e-14 * spreads).any()))
+
     def _share_moves(self, moves: Floats, final: bool) -> None:
-        gains = moves[kernel.PROGRESS] / (moves[kernel.TRIED] + 2) + 1e-12 / kernel.SIZES
-        gains[0] *= 1.3 if final else 3
-        shares = (gains / gains.max()) ** 4
-        floor = np.array([0.1] + [0.005 if final else 0.015] * 8)
+        gains = moves[kernel.PROGRESS] / (moves[kernel.TRIED] + 2) + 1e-30 / kernel.SIZES
+        # Independent proposals also train the mixture, and give the evidence.
+        gains[0] *= 1.2 if final else 2
+        shares = (gains / gains.max()) ** 3
+        floor = np.array([0.1, 0.03, 0.03, 0.02, 0.01, 0.01, 0.005, 0.005, 0.005])
+        if not final:
+            floor = np.maximum(floor, 0.015)
+        if self.notes["quadratic"]:
+            floor[0] = 0.5
         self.shared["shares"][:] = floor + (1 - floor.sum()) * shares / shares.sum()
 
-    def _publish(self, mixture: Mixture, defence: float, evenness: float) -> None:
-        defended(mixture, defence, evenness).pack(self.shared["table"])
+    def _next_round(self, mixture: Mixture, calls: float, *, done: bool) -> Round:
+        chains, point, warmup = self.chains, self.chains["point"], self.problem.warmup
+        defended(mixture, *((0.04, 0.1) if done else (0.08, 0.3))).pack(self.shared["table"])
         self.shared["spreads"][:] = np.hypot.reduce(mixture.envelope()[1], axis=1)
-
-    def _next_round(self, calls: float, done: bool) -> Round:
-        chains, point = self.chains, self.chains["point"]
-        point[:, Z:] = unbounded.to_unbounded(self.space, chains["x"])[0]
-        point[:, LOG_PRIOR], point[:, LOG_LIKELIHOOD] = (
-            chains["log_prior"],
-            chains["log_likelihood"],
-        )
+        point[:, Z:] = to_unbounded(self.space, chains["x"])[0]
+        point[:, LOG_PRIOR] = chains["log_prior"]
+        point[:, LOG_LIKELIHOOD] = chains["log_likelihood"]
         chains["moves"][:] = chains["watch"][:] = 0
         chains["watch"][:, kernel.LOG_UNIT] = chains["largest"][:] = -math.inf
-        for name, value in self.notes.items():
-            self.private[name][0] = value
         if done:
             self.shared["plan"][:] = 1, self.step, 0
             return Round(None, keep=True)
         steps = max(_SHORTEST_ROUND, math.ceil(calls / self.problem.chains))
-        if self.problem.warmup is not None:
-            steps = min(steps, self.problem.warmup - self.step)
+        if warmup is not None:
+            if self.notes["cold_calls"] == 0:
+                steps = min(steps, max(_SHORTEST_ROUND // 2, warmup // 24))
+            steps = warmup - self.step if self.step + 1.5 * steps > warmup else steps
         self.shared["plan"][:] = self.beta, self.step, math.ceil(steps / chains["records"].shape[1])
         return Round(steps, keep=False)
