@@ -27,3 +27,6 @@ class Interrupted(Exception):
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+OUR_ERRORS = (InputError, RunError, Interrupted)

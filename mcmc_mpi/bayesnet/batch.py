@@ -19,7 +19,7 @@ from mcmc_mpi.bayesnet.plan import Plan
 from mcmc_mpi.bayesnet.posteriors import Posteriors
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.parallel.batch import map_rows
-from mcmc_mpi.parallel.world import connect
+from mcmc_mpi.parallel.connection import connect
 
 _MAX_PACK_BYTES = 2**28
 _QUERY_COST, _TERM_COST = 20_000, 4  # Of a pruned query, in units of one term in one lane.

@@ -63,7 +63,7 @@ def explain(options: Namespace) -> None:
 
 
 def batch(options: Namespace) -> None:
-    from mcmc_mpi.parallel.world import connect
+    from mcmc_mpi.parallel.connection import connect
 
     def read() -> Cases:
         _check_output(options)

@@ -1,5 +1,6 @@
 """Picks the command, and turns errors into one message and an exit status."""
 
+import contextlib
 import os
 import sys
 import time
@@ -18,20 +19,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     speaks = launcher.launched_rank() == 0
     try:
         status = _dispatch(list(sys.argv[1:] if arguments is None else arguments), began, speaks)
-        sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        status = 0  # The reader of a result, such as `head`, has seen enough.
     except (InputError, RunError, Interrupted, OSError) as error:
         status = getattr(error, "status", 1)
         if speaks:
-            report(error)
+            with contextlib.suppress(OSError):
+                _report(error)
     except KeyboardInterrupt:
         status = 130
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except BrokenPipeError:  # Python would replace the status on meeting it at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     return status if speaks else 0
 
 
-def report(error: BaseException) -> None:
+def _report(error: BaseException) -> None:
     from mcmc_mpi.tables import printable
 
     text = "\n".join(map(printable, str(error).split("\n")))
@@ -40,9 +45,9 @@ def report(error: BaseException) -> None:
 
 def _dispatch(arguments: list[str], began: float, speaks: bool) -> int:
     if arguments[:1] == ["bn"]:
-        from mcmc_mpi.cli import bn
+        from mcmc_mpi.cli.bn import main as bn
 
-        return bn.main(arguments[1:])
+        return bn(arguments[1:])
     if not arguments or arguments[0] not in (*COMMANDS, "-h", "--help", "--version"):
         arguments.insert(0, "run")
     if not speaks and (arguments[0] != "run" or {"-h", "--help"} & set(arguments)):

@@ -50,7 +50,6 @@ def build_parser() -> Parser:
     run.add_argument(
         "model",
         nargs="?",
-        default="banana",
         metavar="MODEL",
         help="file.py[:name], package.module[:name] or an example (default: banana)",
     )

@@ -1,22 +1,42 @@
 """The `run` command."""
 
+import atexit
+import contextlib
+import faulthandler
 import gc
+import re
+import signal
 from typing import Any
 
-from mcmc_mpi.parallel.world import connect
+from mcmc_mpi.parallel.connection import connect
+from mcmc_mpi.parallel.runners import STOP_SIGNALS
 from mcmc_mpi.run.interrupts import Interrupts
 from mcmc_mpi.run.settings import Settings
 
 NOT_CONVERGED = 3
+_NUMBERS = re.compile(r"[-+.,\deE ]+")
 
 
 def run(options: dict[str, Any], began: float) -> int:
     spec = options.pop("model")
     if options["scale"]:
+        # argparse gives --scale a model's name that follows it.
+        if (
+            spec is None
+            and len(options["scale"]) > 1
+            and not _NUMBERS.fullmatch(options["scale"][-1])
+        ):
+            spec = options["scale"].pop()
         options["scale"] = ",".join(options["scale"]).replace(",", " ").split()
-    Settings.checked(options)  # Refuse at once, before the slow imports.
+    spec = spec or "banana"
+    settings = Settings.checked(options)  # Refuse at once, before the slow imports.
+    atexit.register(_ignore_stop_signals)
+    if not faulthandler.is_enabled():
+        faulthandler.enable(2, all_threads=False)  # Names a crash in a compiled model.
     with Interrupts(began) as interrupts:
         world = interrupts.unwatched = connect()
+        if isinstance(settings.max_time, float):
+            interrupts.limit_time(settings.max_time)
         # Collecting during imports finds nothing, and takes a tenth of their time.
         gc.disable()
         from mcmc_mpi.cli.models import default_output, load_model
@@ -29,7 +49,14 @@ def run(options: dict[str, Any], began: float) -> int:
         result = job.execute(options, unattended=True)
         interrupts.unwatched = world
         if result is not None:
-            print(result.summary(), flush=True)
+            with contextlib.suppress(BrokenPipeError):  # The run's status matters more.
+                print(result.summary(), flush=True)
         world.close()
     gc.freeze()  # Spares the interpreter's exit a last collection.
     return NOT_CONVERGED if job.status is not None and job.status.capped else 0
+
+
+def _ignore_stop_signals() -> None:
+    """SLURM may signal twice, which must not replace the status while MPI shuts down."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -73,13 +73,18 @@ def as_named_tuple(arrays: Arrays) -> Any:
         view = array.view()
         view.flags.writeable = False
         values.append(view if view.ndim else view.item())
-    return _tuple_type(tuple(arrays))(*values)
+    return __getattr__(":".join(["Data", *arrays]))(*values)
 
 
 @functools.cache
-def _tuple_type(names: tuple[str, ...]) -> Any:
-    """One class for all runs, since numba compiles anew for each."""
-    return collections.namedtuple("Data", names)
+def __getattr__(name: str) -> Any:
+    """The tuple's class, named by its fields. numba's caches know it by being importable."""
+    title, *fields = name.split(":")
+    if title != "Data":
+        raise AttributeError(name)
+    kind: Any = collections.namedtuple("Data", fields, module=__name__)  # type: ignore[misc]
+    kind.__qualname__ = name
+    return kind
 
 
 def user_traceback(error: BaseException) -> str:

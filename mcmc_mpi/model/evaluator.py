@@ -3,29 +3,32 @@
 import ctypes
 import itertools
 import math
-import mmap
+import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mcmc_mpi.arrays import Floats
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.lanes.layout import aligned_zeros, blocks_for
 from mcmc_mpi.lanes.vector import WIDTH
 from mcmc_mpi.model import compiled
-from mcmc_mpi.model.data import user_traceback
+from mcmc_mpi.model.calls import Calls, FailedCall, describe
 from mcmc_mpi.model.external import is_stop_signal
 from mcmc_mpi.model.model import Model
-from mcmc_mpi.model.target import CALLS, EXAMPLES, FAILURES, NANS, RAISED, Target
+from mcmc_mpi.model.target import (
+    CALLS,
+    EXAMPLES,
+    FAILURES,
+    HURRY,
+    NANS,
+    RAISED,
+    STEPS_TAKEN,
+    Target,
+)
 from mcmc_mpi.storage.status import Incident
 
-IDLE = -1
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-
-
-class LostCall(Exception):
-    """Stands in for a call that hung or crashed when the stretch was last tried."""
 
 
 class Evaluator:
@@ -33,19 +36,12 @@ class Evaluator:
 
     def __init__(self, model: Model, data: Any, capacity: int, *, link: bool) -> None:
         self.model, self.capacity, self._reject = model, capacity, False
-        function = model.log_likelihood
-        self._function: Callable[[Floats], Any] = (
-            function if data is None else lambda x: function(x, data)
-        )
+        self.calls = Calls(model.log_likelihood, data)
         self.first_chain = 0
-        self.cancelled = False
         self.incidents: list[Incident] = []
         self.signalled = False  # A failure looks like the work of a signal that stops the job.
         self.error: BaseException | None = None
-        # The number of the Python call under way, where a parent process can watch it.
-        self.call_under_way = memoryview(mmap.mmap(-1, 8)).cast("q")
-        self._call_numbers = itertools.count()
-        self._lost: dict[int, str] = {}
+        self._deadline = math.inf
 
         priors, places = model.priors, blocks_for(capacity) * WIDTH
         buffers = (
@@ -73,7 +69,7 @@ class Evaluator:
             fill_likelihood = self._address(self._fill_batch if model.vectorized else self._fill)
         self.target = Target(
             *buffers,
-            tally=np.zeros(3, np.int64),
+            tally=np.zeros(STEPS_TAKEN + 1, np.int64),
             bounds=np.column_stack([priors.lower, priors.upper]),
             forms=priors.forms,
             log_constant=priors.log_constant,
@@ -83,11 +79,14 @@ class Evaluator:
             handle_trouble=self._address(self._handle_trouble),
         )
 
-    def begin(self, lost: dict[int, str], *, reject: bool) -> None:
-        """Start a stretch. `lost` gives, by number, the calls that must fail, and why."""
+    def begin(self, *, reject: bool, seconds: float) -> None:
+        """Start a job, which should hurry to its end after `seconds`."""
         self.target.tally[:] = 0
         self.incidents, self.signalled, self.error = [], False, None
-        self._call_numbers, self._lost, self._reject = itertools.count(), lost, reject
+        self._reject, self._deadline = reject, time.monotonic() + seconds
+
+    def hurry(self) -> None:
+        self.target.tally[HURRY] = 1
 
     def _address(self, method: Callable[[int], None]) -> int:
         def guarded(places: int, _addresses: int) -> int:
@@ -95,7 +94,9 @@ class Evaluator:
                 method(places)
             except BaseException as error:  # It cannot cross the kernel's compiled frames.
                 self.error = error
-            self.call_under_way[0] = IDLE
+            self.calls.rest()
+            if time.monotonic() > self._deadline and not self.calls.replaying:
+                self.hurry()
             return self.error is not None
 
         self._in_use.append(_CALLBACK(guarded))
@@ -108,14 +109,8 @@ class Evaluator:
             for terms in prior.log_density(x[where][:, inside]):
                 log_prior[inside] += np.where(terms < math.inf, terms, -math.inf)
 
-    def _call(self, x: Floats) -> Any:
-        number = self.call_under_way[0] = next(self._call_numbers)
-        if self.cancelled or number in self._lost:
-            raise LostCall(self._lost.get(number))
-        return self._function(x)
-
     def _fill(self, places: int) -> None:
-        target, call = self.target, self._call
+        target, call = self.target, self.calls.call
         log_likelihood: Any = target.log_likelihood.data  # Quicker to index than the array.
         plain = not self._derived
         log_priors = target.log_prior[:places].tolist()
@@ -153,7 +148,7 @@ class Evaluator:
         if not len(places):
             return
         try:
-            result = self._call(self.target.x.T[places].copy())
+            result = self.calls.call(self.target.x.T[places].copy())
         except BaseException as error:
             if len(places) == 1:
                 self._fail(places[0], error)
@@ -169,12 +164,13 @@ class Evaluator:
             self._fill_together(places[index : index + 1])
         if failures == self.target.tally[FAILURES] and not self._reject:
             what = f"failed on a batch of {len(places)} points, though on none alone"
-            raise self._error(places[0], what, _describe(failure))
+            raise self._error(places[0], what, describe(failure))
 
     def _store(self, result: Any, places: Any, leading: tuple[int, ...]) -> None:
         """Check what the model returned for one place, or for a batch of `leading` places."""
         derived, first = self._derived, places[0] if leading else places
-        parts = result if isinstance(result, tuple) else (result,)
+        several = isinstance(result, tuple) or (bool(derived) and isinstance(result, list))
+        parts = result if several else (result,)
         value = self._numbers(parts[0] if parts else None, "the log-likelihood", leading, first)
         self.target.log_likelihood[places] = value
         if (derived or len(parts) > 1) and (value.max() if leading else value) == -math.inf:
@@ -211,10 +207,10 @@ class Evaluator:
 
     def _explain_compiled_failure(self, place: int) -> None:
         """Compiled code drops the exception, so repeat the call from Python to see it."""
-        failure: BaseException = LostCall("It raised an exception, but not when called again.")
+        failure: BaseException = FailedCall("It raised an exception, but not when called again.")
         if self.target.tally[FAILURES] < EXAMPLES:
             try:
-                result = self._function(self.target.x[:, place].copy())
+                result = self.calls.function(self.target.x[:, place].copy())
             except BaseException as error:
                 failure = error
             else:
@@ -223,9 +219,9 @@ class Evaluator:
 
     def _fail(self, place: int, error: BaseException) -> None:
         self.signalled |= is_stop_signal(getattr(error, "returncode", None))
-        if self.cancelled or not self._reject:
-            raise self._error(place, "failed", _describe(error))
-        self._record(FAILURES, "failure", place, lambda: _describe(error))
+        if self.calls.cancelled or not self._reject:
+            raise self._error(place, "failed", describe(error))
+        self._record(FAILURES, "failure", place, lambda: describe(error))
 
     def _record(self, counter: int, kind: str, place: int, message: Callable[[], str]) -> None:
         self.target.tally[counter] += 1
@@ -236,7 +232,3 @@ class Evaluator:
     def _error(self, place: int, what: str, details: str = "") -> ModelError:
         where = f"in chain {self.first_chain + place} at {self.model.show(self.target.x[:, place])}"
         return ModelError(f"the model {what} {where}\n{details}".rstrip())
-
-
-def _describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, LostCall) else user_traceback(error)

@@ -103,7 +103,9 @@ class Model:
 
     def _check_names_and_sizes(self) -> None:
         vectors = [name for name, shape in self.parameters.items() if shape]
-        seen = {"chain", "draw"}
+        shapes = self.parameters | self.derived
+        seen = {"chain", "draw"}  # The file's dimensions.
+        seen |= {f"{name}_dim_{axis}" for name in shapes for axis in range(len(shapes[name]))}
         for name in [*self.parameters, *self.derived]:
             if not (isinstance(name, str) and name.strip(" .") and name.isprintable()):
                 raise InputError(f"{name!r} cannot name a quantity: use printable text")

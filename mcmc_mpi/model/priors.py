@@ -79,7 +79,7 @@ class Prior:
         z = (x.ravel() - location) / scale
         with np.errstate(all="ignore"):
             values = self.distribution.dist._logpdf(z, *(np.full(z.size, one) for one in shapes))
-        return np.broadcast_to(values, z.shape).reshape(x.shape) - math.log(scale)
+        return np.asarray(np.broadcast_to(values, z.shape).reshape(x.shape) - math.log(scale))
 
     def quantile(self, shares: Floats) -> Floats:
         """Of a proper prior."""

@@ -13,7 +13,7 @@ from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.vector import WIDTH, count, load, select, spread, store
 from mcmc_mpi.model.families import compiled_log_shape
 
-CALLS, NANS, FAILURES = range(3)  # Places in `Target.tally`.
+CALLS, NANS, FAILURES, HURRY, STEPS_TAKEN = range(5)  # Places in `Target.tally`.
 EXAMPLES = 3  # NaNs and failures that a stretch reports in full.
 RAISED = float(np.finfo(np.float64).max)  # What a compiled model "returns" when it raises.
 
@@ -75,6 +75,15 @@ def evaluate(target: Target, places: int) -> bool:
     if ordinary == blocks * WIDTH or _reject_quietly(target.log_likelihood, target.tally, places):
         return True
     return not _call(target.handle_trouble, places, target.addresses)
+
+
+@inline
+def out_of_time(target: Target, steps_taken: int) -> bool:
+    """Ask before each step. On True the stretch ends there, because the model has slowed down."""
+    if target.tally[HURRY] and steps_taken:
+        target.tally[STEPS_TAKEN] = steps_taken
+        return True
+    return False
 
 
 @lean_kernel

@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from mcmc_mpi.errors import InputError, Interrupted, RunError
+from mcmc_mpi.errors import OUR_ERRORS, RunError
 from mcmc_mpi.parallel.dealing import Dealer, Job
 from mcmc_mpi.parallel.runners import Message, Runner
 from mcmc_mpi.parallel.world import World, pause_after
@@ -89,8 +89,7 @@ class Crew:
                     waiting.remove(received[0])
             elif error is not None and waited > _PATIENCE:
                 print(f"{error}\nRank {min(waiting)} does not answer: aborting.", file=sys.stderr)
-                known = isinstance(error, InputError | RunError | Interrupted)
-                self._world.abort(getattr(error, "status", 1) if known else 1)
+                self._world.abort(error.status if isinstance(error, OUR_ERRORS) else 1)
             else:
                 time.sleep(pause_after(waited))
 
@@ -116,9 +115,7 @@ def serve(world: World, runner: Runner, wants_stop: Callable[[], str | None] = s
             elif muted or not busy:
                 time.sleep(pause_after(time.monotonic() - since))
         except Exception as error:
-            text = (
-                str(error) if isinstance(error, InputError | RunError) else traceback.format_exc()
-            )
+            text = str(error) if isinstance(error, OUR_ERRORS) else traceback.format_exc()
             world.send(0, text.encode() + _BROKEN)
             muted = True
     runner.close()

@@ -38,8 +38,8 @@ class _Pace:
     def __init__(self) -> None:
         self.seconds = self.work = 0.0
 
-    def add(self, seconds: float, work: int) -> None:
-        self.seconds, self.work = 0.6 * self.seconds + seconds, 0.6 * self.work + work
+    def add(self, seconds: float, work: int, fading: float) -> None:
+        self.seconds, self.work = fading * self.seconds + seconds, fading * self.work + work
 
     def work_in(self, seconds: float) -> int:
         """Never far beyond the experience: a few steps may have been free by luck."""
@@ -102,8 +102,9 @@ class Dealer:
         if not self.static and 1 < self.ranks < self._groups / size:
             # Jobs shrink towards the goal, so that the ranks finish together.
             pace = self._paces[rank]
-            share = self._undealt / (2 * self.ranks) * min(1, self._best_pace() / pace.per_step)
-            budget = min(budget, max(int(share) if pace.work else 1, pace.work_in(SHORTEST_JOB)))
+            speed = min(1, self._overall.per_step / pace.per_step) if pace.work else 0
+            share = int(speed * self._undealt / (2 * self.ranks))
+            budget = min(budget, max(share, pace.work_in(SHORTEST_JOB)))
         limit = min(limit, step + boundary - (step - origin) % boundary)
         end = min(limit, step + max(1, budget // chains))
         if limit - end <= (end - step) // 4:
@@ -113,13 +114,15 @@ class Dealer:
         self._undealt -= job.work
         return job
 
-    def finish(self, rank: int, job: Job, seconds: float) -> None:
-        self._free_at[job.first // self._grain : math.ceil(job.stop / self._grain)] = job.end
-        self._paces[rank].add(seconds, job.work)
-        self._overall.add(seconds, job.work)
-
-    def _best_pace(self) -> float:
-        return min(self._overall.per_step, 1e9)
+    def finish(self, rank: int, job: Job, seconds: float, done: list[Job] | None = None) -> None:
+        """`done` has the parts that were carried out, where that is less than the job."""
+        done = done or [job]
+        for part in [job._replace(end=job.step), *done]:
+            self._free_at[part.first // self._grain : math.ceil(part.stop / self._grain)] = part.end
+        work = sum(part.work for part in done)
+        self._undealt += job.work - work
+        for pace in self._paces[rank], self._overall:
+            pace.add(seconds, work, fading=0.6 if work == job.work else 0)
 
     def _pack_size(self, budget: int) -> int:
         cost = self._overall.per_step

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from typing import Any
 
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("PMI_RANK", "PMI_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
@@ -43,7 +44,7 @@ def forget_launcher() -> None:
     import ctypes
 
     # MPI sets some in C, where `os.environ` does not see them.
-    entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
     names = [os.fsdecode(entry).partition("=")[0] for entry in itertools.takewhile(bool, entries)]
     for name in names:
         if name.startswith(_PREFIXES + _RANKS):

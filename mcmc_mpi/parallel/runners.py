@@ -1,7 +1,8 @@
-"""Runs a rank's jobs beside its main thread, which stays free for messages and signals."""
+"""Where a rank's jobs run. A thread or a child leaves its main thread free for messages."""
 
 import contextlib
 import contextvars
+import faulthandler
 import os
 import queue
 import signal
@@ -10,9 +11,11 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection, Pipe
 from typing import Protocol, TypeAlias
+
+import psutil
 
 from mcmc_mpi.errors import RunError
 from mcmc_mpi.parallel import launcher
@@ -29,6 +32,23 @@ class Runner(Protocol):
 
     def close(self) -> None:
         """Drop any job under way."""
+
+
+class InlineRunner:
+    """Works within `poll`, in the caller's own thread."""
+
+    def __init__(self, work: Callable[[Message], Message]) -> None:
+        self._work = work
+        self._order: Message = b""
+
+    def start(self, order: Message) -> None:
+        self._order = order
+
+    def poll(self, timeout: float) -> Message | None:
+        return self._work(self._order)
+
+    def close(self) -> None:
+        pass
 
 
 class ThreadRunner:
@@ -123,23 +143,26 @@ class ChildRunner:
 
     def close(self) -> None:
         if self._returncode is None:
-            import psutil
-
             # Some programs leave the group, as another mpiexec's ranks do. The child dies first,
             # so that it never takes their deaths for results.
             child = psutil.Process(self._pid)
-            for process in child, *child.children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+            kill_all([child, *child.children(recursive=True)])
         self._guardian.communicate(b"\n")
         self._reap(0)
         self._connection.close()
+
+
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
 
 
 def _serve_in_child(work: Callable[[Message], Message], connection: Connection) -> None:
     status = 1
     try:
         os.setsid()
+        faulthandler.disable()  # The parent reports a crash.
         for number in STOP_SIGNALS:
             # The rank decides. Unlike SIG_IGN, a handler does not pass to programs that we start.
             signal.signal(number, lambda *_: None)

@@ -4,19 +4,13 @@ import functools
 import os
 import sys
 import time
+import traceback
 from collections.abc import Callable
-from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
-from mcmc_mpi.errors import InputError, Interrupted, RunError
-from mcmc_mpi.parallel import launcher
+from mcmc_mpi.errors import OUR_ERRORS, RunError
 
 T = TypeVar("T")
-_SHARED_ERRORS = (InputError, RunError, Interrupted)
-_MISMATCH = (
-    "the launcher does not match the MPI library that mpi4py loaded ({}). Use that library's "
-    "own mpiexec; with srun, add --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI"
-)
 
 
 def pause_after(waited: float, longest: float = 0.01) -> float:
@@ -70,9 +64,7 @@ class World:
         return None
 
     def abort(self, status: int) -> NoReturn:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
+        raise SystemExit(status)
 
     def close(self) -> None:
         """Collective."""
@@ -109,13 +101,11 @@ class MpiWorld(World):
         return received
 
     def on_all(self, function: Callable[[], T]) -> T:
-        import traceback
-
         failure: BaseException | None = None
         shared = None
         try:
             value = function()
-        except _SHARED_ERRORS as error:
+        except OUR_ERRORS as error:
             failure, shared = error, type(error)(str(error))
         except (Exception, SystemExit) as error:
             text = str(error) if isinstance(error, OSError) else traceback.format_exc().rstrip()
@@ -145,11 +135,7 @@ class MpiWorld(World):
         return status.Get_source(), message
 
     def abort(self, status: int) -> NoReturn:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        time.sleep(0.2)  # The launcher drops output that it has not yet passed on.
-        self.comm.Abort(status)
-        super().abort(status)
+        abort(self.comm, status)
 
     def close(self) -> None:
         wait_until(lambda: self.mpi.Request.Testall(self._sending))
@@ -159,63 +145,14 @@ class MpiWorld(World):
         self.comm.Free()
 
 
+def abort(comm: Any, status: int) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    time.sleep(0.2)  # The launcher drops output that it has not yet passed on.
+    comm.Abort(status)
+    os._exit(status)
+
+
 def _usable_cores() -> set[int]:
     affinity = getattr(os, "sched_getaffinity", None)
     return set(affinity(0) if affinity else range(os.cpu_count() or 1))
-
-
-def connect(comm: Any = None) -> World:
-    """Collective over `comm`, by default the world. MPI starts only under a launcher."""
-    if comm is None:
-        if not launcher.is_launched() and "mpi4py.MPI" not in sys.modules:
-            return World()
-        comm = _start_mpi()
-    if comm.size == 1:
-        return World()
-    if sys.excepthook is sys.__excepthook__:
-        sys.excepthook = functools.partial(_end_job, comm.rank)
-    return MpiWorld(comm)
-
-
-def _start_mpi() -> Any:
-    import atexit
-
-    import mpi4py
-
-    mpi4py.rc.initialize = False
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        advice = "load your site's MPI module, or install the 'mpich' package with pip"
-        raise InputError(f"no MPI library was found: {advice} ({error})") from None
-    vendor = MPI.get_vendor()[0]
-    if not MPI.Is_initialized():
-        only_pmix = "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
-        if only_pmix and vendor == "MPICH" and "pmix" not in MPI.Get_library_version().lower():
-            raise InputError(_MISMATCH.format(vendor))  # It would abort in Init.
-        MPI.Init_thread(MPI.THREAD_FUNNELED)
-        atexit.register(lambda: None if MPI.Is_finalized() else MPI.Finalize())
-    if MPI.COMM_WORLD.size == 1 < launcher.launched_size():
-        raise InputError(_MISMATCH.format(vendor))
-    return MPI.COMM_WORLD
-
-
-def _end_job(
-    rank: int, kind: type[BaseException], error: BaseException, frames: TracebackType | None
-) -> None:
-    """An exception that a script leaves uncaught must not leave the other ranks waiting."""
-    from mpi4py import MPI
-
-    if rank == 0 or not isinstance(error, _SHARED_ERRORS):
-        sys.__excepthook__(kind, error, frames)
-    if isinstance(error, _SHARED_ERRORS):
-        # Normally every rank raised it. If the others do not come, it was this rank's alone.
-        deadline, request = time.monotonic() + 5, MPI.COMM_WORLD.Ibarrier()
-        wait_until(lambda: request.Test() or time.monotonic() > deadline)
-        if request.Test():
-            sys.exit(error.status)
-        if rank != 0:
-            sys.__excepthook__(kind, error, frames)
-    sys.stderr.flush()
-    time.sleep(0.2)
-    MPI.COMM_WORLD.Abort(getattr(error, "status", 1))

@@ -48,7 +48,7 @@ class Dispatcher:
 
     def run(
         self, kind: int, steps: Ints, goal: int, *, reject: bool, tick: Callable[[], None]
-    ) -> Iterator[tuple[int, Job, Reply]]:
+    ) -> Iterator[tuple[int, Reply]]:
         """Yield each finished job, whose results are then in the matrix, until the goal."""
         ledger, crew, matrix = self._ledger, self.crew, self._ledger.matrix
         kept_from = ledger.status.warmup_steps
@@ -82,7 +82,7 @@ class Dispatcher:
             for rank, job, message in crew.collect(_TICK):
                 # The signal that stops us may have killed a simulator: drop what came with it.
                 self.raise_if_stopped()
-                yield rank, job, self._receive(rank, job, message)
+                yield rank, self._receive(rank, job, message)
 
     def _receive(self, rank: int, job: Job, message: bytes | bytearray) -> Reply:
         reply, payload = Reply.unpack(message)
@@ -92,7 +92,7 @@ class Dispatcher:
         matrix.window.sync()
         if not self._with_root[rank]:
             scatter(payload, matrix.outputs(self._orders[rank]))
-        self.crew.dealer.finish(rank, job, reply.seconds)
+        self.crew.dealer.finish(rank, job, reply.seconds, reply.done)
         self._usual_job = max(0.9 * self._usual_job, reply.seconds)
         return reply
 

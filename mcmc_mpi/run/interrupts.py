@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
 
@@ -20,10 +21,10 @@ class Interrupts:
         self.began = time.monotonic() if began is None else began
         # Set outside the loop, where nothing asks and there is nothing to save.
         self.unwatched: World | None = None
-        self._deadline = float("inf")
+        self.on_signal: Callable[[], None] = lambda: None  # Called within the loop.
         self._signal: tuple[str, float] | None = None
         self._usual: dict[signal.Signals, Any] = {}
-        self._reminder: threading.Timer | None = None
+        self._timers: dict[str, threading.Timer] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -31,10 +32,10 @@ class Interrupts:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.unwatched = None
-        if self._reminder is not None:
-            self._reminder.cancel()
-            self._reminder.join()
+        self.unwatched, self.on_signal = None, lambda: None
+        for timer in list(self._timers.values()):
+            timer.cancel()
+            timer.join()
         for number, handler in self._usual.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
@@ -44,23 +45,33 @@ class Interrupts:
         if world is None:
             if number == signal.SIGINT and waited > _SECOND_CTRL_C:
                 raise KeyboardInterrupt  # The first one was not heard.
+            self.on_signal()
         elif world.size == 1:
             self.unwatched = None
             raise Interrupted(f"stopped by {name}")
         elif waited >= _PATIENCE:
             if world.is_root:
                 print(f"stopped by {name}", file=sys.stderr)
+            else:
+                time.sleep(1)  # Rank 0 may have the signal too, and one abort is enough.
             world.abort(Interrupted.status)
-        elif self._reminder is None:
-            arguments = threading.get_ident(), number
-            self._reminder = threading.Timer(_PATIENCE, signal.pthread_kill, arguments)
-            self._reminder.start()
+        else:
+            self._stop_after(_PATIENCE, name)
 
     def limit_time(self, seconds: float) -> None:
         """Leave time to save and exit."""
-        self._deadline = self.began + seconds - min(seconds / 4, 1 + seconds / 50, 30)
+        deadline = self.began + seconds - min(seconds / 4, 1 + seconds / 50, 30)
+        self._stop_after(deadline - time.monotonic(), "--max-time", name="limit")
+
+    def _stop_after(self, seconds: float, reason: str, name: str = "reminder") -> None:
+        def stop() -> None:
+            self._signal = self._signal or (reason, time.monotonic())
+            if self._usual:
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+
+        if name not in self._timers:
+            self._timers[name] = threading.Timer(min(seconds, threading.TIMEOUT_MAX), stop)
+            self._timers[name].start()
 
     def reason(self) -> str | None:
-        if self._signal is not None:
-            return self._signal[0]
-        return "--max-time" if time.monotonic() > self._deadline else None
+        return None if self._signal is None else self._signal[0]

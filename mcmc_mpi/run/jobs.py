@@ -1,12 +1,11 @@
 """One job on one rank: the order that comes in, the work, and the reply that goes back."""
 
-import dataclasses
 import json
 import math
 import struct
 import time
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from mcmc_mpi.arrays import Arrays, Floats, join, rows, scatter
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.model.evaluator import Evaluator
 from mcmc_mpi.model.external import SIGNAL_GRACE
-from mcmc_mpi.model.target import evaluate_places
+from mcmc_mpi.model.target import HURRY, STEPS_TAKEN, evaluate_places
 from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.parallel.runners import Message
 from mcmc_mpi.parallel.windows import Shapes, Window, shapes_of
@@ -24,8 +23,9 @@ from mcmc_mpi.storage.status import Incident, Tally
 
 ADVANCE, EVALUATE = range(2)
 NOT_KEEPING = -1
+OVERDUE = 1.0  # Seconds after which a job ends at its next step, so that its work can be saved.
 _ORDER = struct.Struct("8q")
-_REPLY = struct.Struct("d4q")
+_SECONDS_AND_LENGTH = struct.Struct("dq")
 
 
 class Order(NamedTuple):
@@ -48,22 +48,22 @@ class Order(NamedTuple):
 class Reply:
     seconds: float
     tally: Tally
-    incidents: list[Incident] = field(default_factory=list)
+    done: list[Job]
+    incidents: list[Incident]
     error: str | None = None
 
     def pack(self) -> bytes:
-        text = b""
-        if self.incidents or self.error:
-            text = json.dumps([self.error, *map(dataclasses.astuple, self.incidents)]).encode()
-        return _REPLY.pack(self.seconds, *vars(self.tally).values(), len(text)) + text
+        incidents = [vars(incident) for incident in self.incidents]
+        text = json.dumps([vars(self.tally), self.done, incidents, self.error]).encode()
+        return _SECONDS_AND_LENGTH.pack(self.seconds, len(text)) + text
 
     @classmethod
     def unpack(cls, message: Message) -> tuple[Self, memoryview]:
-        seconds, *counts, length = _REPLY.unpack_from(message)
-        end = _REPLY.size + length
-        error, *incidents = json.loads(message[_REPLY.size : end] or b"[null]")
-        reply = cls(seconds, Tally(*counts), [Incident(*one) for one in incidents], error)
-        return reply, memoryview(message)[end:]
+        seconds, length = _SECONDS_AND_LENGTH.unpack_from(message)
+        end = _SECONDS_AND_LENGTH.size + length
+        tally, done, incidents, error = json.loads(message[_SECONDS_AND_LENGTH.size : end])
+        jobs, found = [Job(*job) for job in done], [Incident(**one) for one in incidents]
+        return cls(seconds, Tally(**tally), jobs, found, error), memoryview(message)[end:]
 
 
 class Matrix:
@@ -105,11 +105,11 @@ class Matrix:
 
 
 class Stepper:
-    """Carries out orders, in a thread or in a child process."""
+    """Carries out orders, wherever the supervisor runs it."""
 
     def __init__(self, sampler: Sampler, evaluator: Evaluator, matrix: Matrix) -> None:
         self._sampler, self.evaluator, self.matrix = sampler, evaluator, matrix
-        self.lost: dict[int, str] = {}  # For the next job; see `Evaluator.begin`.
+        self.known: dict[int, Any] = {}  # For the next job; see `Calls.begin`.
 
     def compile(self) -> None:
         """Load the kernels now, so that a forked child inherits them and no job is slowed."""
@@ -119,33 +119,42 @@ class Stepper:
         self._sampler.advance(chains, self.matrix.shared, target, stretch)
         evaluate_places(target, 0)
 
-    def __call__(self, message: Message) -> bytes:
+    def __call__(self, message: Message, in_child: bool = False) -> bytes:
         began = time.perf_counter()
         order, payload = Order.unpack(message)
-        matrix, evaluator, job = self.matrix, self.evaluator, order.job
+        matrix, evaluator = self.matrix, self.evaluator
         if not matrix.window.with_root:
             scatter(payload, matrix.inputs(order))
-        evaluator.begin(self.lost, reject=order.reject)
-        self.lost = {}
-        chains = rows(matrix.chains, job.chains)
-        for start in range(0, job.stop - job.first, evaluator.capacity):
-            pack = rows(chains, slice(start, start + evaluator.capacity))
-            evaluator.first_chain = job.first + start
-            if order.kind == EVALUATE:
-                self._evaluate(pack)
-            else:
-                stretch = self._stretch(order, evaluator.first_chain)
-                self._sampler.advance(pack, matrix.shared, evaluator.target, stretch)
-            if evaluator.error is not None:
-                break
-        tally = Tally(*evaluator.target.tally.tolist())
-        reply = Reply(time.perf_counter() - began, tally, evaluator.incidents)
+        evaluator.begin(reject=order.reject, seconds=0 if self.known else OVERDUE)
+        evaluator.calls.begin(self.known, journal=in_child and order.reject)
+        self.known = {}
+        done = self._work(order)
+        tally = Tally(*evaluator.target.tally[:HURRY].tolist())
+        reply = Reply(time.perf_counter() - began, tally, done, evaluator.incidents)
         if isinstance(evaluator.error, ModelError):
             reply.error = str(evaluator.error)
-        elif evaluator.error is not None:
+        elif evaluator.error is not None and not evaluator.calls.cancelled:
             raise evaluator.error
         self._await_stop_signal(reply)
         return reply.pack() + (b"" if matrix.window.with_root else join(matrix.outputs(order)))
+
+    def _work(self, order: Order) -> list[Job]:
+        """Pack after pack. Returns what was done: the whole job, unless it became overdue."""
+        evaluator, job, tally = self.evaluator, order.job, self.evaluator.target.tally
+        for first in range(job.first, job.stop, evaluator.capacity):
+            stop = min(first + evaluator.capacity, job.stop)
+            pack = rows(self.matrix.chains, slice(first, stop))
+            evaluator.first_chain = first
+            if order.kind == EVALUATE:
+                self._evaluate(pack)
+            else:
+                stretch = self._stretch(order, first)
+                self._sampler.advance(pack, self.matrix.shared, evaluator.target, stretch)
+            if taken := int(tally[STEPS_TAKEN]):
+                return [job._replace(stop=first), Job(first, stop, job.step, job.step + taken)]
+            if tally[HURRY] or evaluator.error is not None:
+                return [job._replace(stop=stop)]
+        return [job]
 
     def _evaluate(self, pack: Arrays) -> None:
         """Fill in the density of the chains that have none."""
@@ -166,9 +175,11 @@ class Stepper:
 
     def _await_stop_signal(self, reply: Reply) -> None:
         """A signal may reach a simulator before its rank. Give it time to void this reply."""
+        if self.evaluator.calls.cancelled:
+            return
         if self.evaluator.signalled:
             time.sleep(SIGNAL_GRACE)
-        elif reply.error and not self.evaluator.cancelled:
+        elif reply.error:
             time.sleep(0.25)
         elif (reply.tally.failures or reply.tally.nans) and not self.evaluator.is_linked:
             time.sleep(min(1.0, 0.2 * reply.seconds / max(1, reply.tally.calls)))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from mcmc_mpi.arrays import Ints, assign, join, rows, scatter
-from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.run.jobs import Matrix, Reply
 from mcmc_mpi.run.plan import allocate, saved_arrays
 from mcmc_mpi.samplers.contract import Sampler
@@ -50,10 +49,14 @@ class Ledger:
         assign(self.matrix.shared, self.state.shared)
         self.matrix.window.sync()
 
-    def enter(self, rank: int, job: Job, reply: Reply) -> None:
+    def enter(self, rank: int, reply: Reply) -> None:
         status, work = self.status, self._work
-        assign(rows(self.state.chains, job.chains), rows(self.matrix.chains, job.chains))
-        self.steps[job.chains] = job.end
+        steps = sum(job.work for job in reply.done)
+        for job in reply.done:
+            assign(rows(self.state.chains, job.chains), rows(self.matrix.chains, job.chains))
+            self.steps[job.chains] = job.end
+            work["chain_seconds"][job.chains] += reply.seconds * (job.end - job.step) / steps
+            work["chain_last_rank"][job.chains] = rank
         warmup = status.warmup_steps is None
         tally = status.in_warmup if warmup else status.after_warmup
         for name, count in vars(reply.tally).items():
@@ -64,10 +67,8 @@ class Ledger:
                 incident.warmup, incident.message = warmup, incident.message[-_MESSAGE_LENGTH:]
                 status.incidents.append(incident)
         work["rank_seconds"][rank] += reply.seconds
-        work["rank_steps"][rank] += job.work
+        work["rank_steps"][rank] += steps
         work["rank_calls"][rank] += reply.tally.calls
-        work["chain_seconds"][job.chains] += reply.seconds / (job.stop - job.first)
-        work["chain_last_rank"][job.chains] = rank
         self._unsaved = True
 
     def seconds_per_call(self) -> float:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mcmc_mpi.arrays import rows
-from mcmc_mpi.errors import InputError, Interrupted, RunError
+from mcmc_mpi.errors import InputError, Interrupted, ModelError, RunError
 from mcmc_mpi.lanes.streams import seed_streams
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.run import resume, starts
@@ -20,12 +20,14 @@ from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.storage.status import Status
 
 _STATES_TO_VERIFY = 16
+_TRIES_TO_VERIFY = 8
 
 
 class Loop:
     """Its whole place is in `Status.position`:
 
     attempt: the attempt to find starts that is under way, or None once they are found.
+    failed: whether the model ended the run.
     round_end: the step of the next adaptation, if any.
     rule, check: the stop rule's options, and the draws at which it next checks.
     """
@@ -45,7 +47,12 @@ class Loop:
         self._rule = StopRule(plan.settings, plan.header)
         path = ledger.writer.path
         # --overwrite replaces nothing until the new run has shown that it can start.
-        self._replaces = not ledger.writer.exists and path is not None and path.exists()
+        self._replaces = (
+            plan.settings.overwrite
+            and not ledger.writer.exists
+            and path is not None
+            and path.exists()
+        )
 
     def run(self) -> None:
         if self._ledger.writer.exists:
@@ -58,7 +65,9 @@ class Loop:
             )
             self._ledger.state.chains["log_likelihood"][:] = -math.inf
             self._draw_candidates(attempt=1)
+        self._ledger.writer.check_writable()
         self._status.complete = self._status.capped = False
+        self._position["failed"] = False
         self._status.ess_wanted = self._rule.ess
         self._dispatcher.publish()
         try:
@@ -66,9 +75,9 @@ class Loop:
             self._warm_up()
             self._sample()
         except (Interrupted, RunError) as error:
-            worth_saving = self._position["attempt"] is None or isinstance(error, Interrupted)
+            self._position["failed"] = isinstance(error, ModelError)
             self._status.complete = self._status.capped = False
-            if worth_saving and not self._replaces:
+            if not self._replaces:
                 try:
                     self._ledger.save()
                     self._ledger.writer.wait()
@@ -90,15 +99,22 @@ class Loop:
             return
         dispatcher.publish()
         again["log_likelihood"][some] = np.where(known, -math.inf, 0.0)
-        steps = np.ones_like(ledger.steps)
-        steps[some] = 0
         with self._progress.waiting_for("checking that the model is the same as in the file"):
-            jobs = dispatcher.run(EVALUATE, steps, 1, reject=True, tick=lambda: None)
-            failures = sum(reply.tally.failures for _, _, reply in jobs)
+            # A simulator that crashes now and then is the same model still.
+            for _ in range(_TRIES_TO_VERIFY):
+                steps = np.ones_like(ledger.steps)
+                steps[some] = 0
+                replies = dispatcher.run(EVALUATE, steps, 1, reject=True, tick=lambda: None)
+                failed = [one for _, reply in replies for one in reply.incidents if one.message]
+                if not failed:
+                    break
+            else:
+                cause = failed[0].message.splitlines()[-1]
+                resume.refuse(ledger.writer.path, f"the model now fails at a saved state ({cause})")
         saved, again = (
             {k: v[known] for k, v in rows(part, some).items()} for part in (saved, again)
         )
-        resume.check_same_model(ledger.writer.path, saved, again, failures)
+        resume.check_same_model(ledger.writer.path, saved, again)
         if not status.complete:
             self._progress.say(
                 f"resuming at step {ledger.steps.min():,}, with {status.draws:,} draws"
@@ -132,6 +148,9 @@ class Loop:
                 self._position["attempt"], self._replaces = None, False
                 self._begin_round(0, self._sampler.start(ledger.state))
             else:
+                if attempt == 1 and self._status.in_warmup.failures == len(ledger.steps):
+                    cause = self._status.incidents[0].message
+                    self._progress.note(f"note: the first call of every chain failed:\n{cause}")
                 self._draw_candidates(attempt + 1)
                 self._dispatcher.publish()
         self._dispatcher.crew.dealer.forget_pace()

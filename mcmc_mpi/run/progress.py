@@ -1,15 +1,16 @@
 """Progress on standard error: a bar on a terminal, occasional plain lines in a log."""
 
 import contextlib
+import shutil
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from mcmc_mpi.parallel.launcher import shows_terminal
 
 _FIRST_LINE, _LONGEST_GAP = 5.0, 600.0
+_CLEAR_LINE = "\x1b[K"
 _COUNT = "{n_fmt}/{total_fmt} steps [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
 _OPEN_ENDED = "{desc}: {n_fmt} steps [{elapsed}, {rate_noinv_fmt}{postfix}]"
 
@@ -18,7 +19,7 @@ class Progress:
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
         self._terminal = not quiet and shows_terminal()
-        self._bar: Any = None
+        self._bar_shows = False
         self._phase, self._since, self._first = "", 0.0, 0
         self._gap = 0.2 if self._terminal else _FIRST_LINE
         self._next = time.monotonic() + self._gap
@@ -26,7 +27,7 @@ class Progress:
     def note(self, text: str) -> None:
         """Shown even when quiet."""
         self.close()
-        print(text, file=sys.stderr, flush=True)
+        _write(f"{text}\n")
 
     def say(self, text: str) -> None:
         if not self._quiet:
@@ -59,7 +60,7 @@ class Progress:
             steps,
             total,
             now - self._since,
-            ncols=_terminal_width() if self._terminal else None,
+            ncols=shutil.get_terminal_size().columns - 1 if self._terminal else None,
             prefix=phase,
             unit="",
             unit_scale=steps >= 1000 or (total or 0) >= 1000,
@@ -68,21 +69,19 @@ class Progress:
             initial=self._first,
         )
         if self._terminal:
-            self._bar = self._bar or tqdm.status_printer(sys.stderr)
-            self._bar(line)
+            _write(f"\r{line}{_CLEAR_LINE}")
+            self._bar_shows = True
         else:
-            print(line, file=sys.stderr, flush=True)
+            _write(f"{line}\n")
             self._gap = min(2 * self._gap, _LONGEST_GAP)
         self._next = now + self._gap
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar("")
-            print(end="\r", file=sys.stderr, flush=True)
-            self._bar = None
+        if self._bar_shows:
+            _write(f"\r{_CLEAR_LINE}")
+            self._bar_shows = False
 
 
-def _terminal_width() -> int:
-    import shutil
-
-    return shutil.get_terminal_size().columns - 1
+def _write(text: str) -> None:
+    with contextlib.suppress(OSError):  # A closed pipe or a full log must not end the run.
+        print(text, end="", file=sys.stderr, flush=True)

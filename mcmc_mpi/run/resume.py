@@ -34,6 +34,12 @@ def open_existing(path: Path, overwrite: bool) -> Stored | None:
     return stored
 
 
+def never_started(stored: Stored) -> bool:
+    """The model failed in the search for starts. It may have been mended: nothing is at stake."""
+    position = stored.status.position
+    return position["attempt"] is not None and bool(position["failed"])
+
+
 def refuse(path: Path | None, difference: str) -> NoReturn:
     raise InputError(f"{path} holds a different run: {difference}. {_CHOICE}")
 
@@ -72,19 +78,14 @@ def _quantity(entry: list[Any] | None) -> str:
     return "nothing" if entry is None else f"{entry[0]!r}" + (f" {entry[1]}" if entry[1] else "")
 
 
-def check_same_model(path: Path | None, saved: Arrays, again: Arrays, failures: int) -> None:
+def check_same_model(path: Path | None, saved: Arrays, again: Arrays) -> None:
     """Compare saved states with their new evaluation, within what another processor may round."""
-    failed = np.isneginf(again["log_likelihood"])
-    if failures and failed.all():
-        refuse(path, "the model has changed: it now fails at the saved states")
-    # A simulator that crashes now and then is the same model still.
-    compared = ~failed if failures else np.ones_like(failed)
     for name, what in (
         ("log_likelihood", "log-likelihood"),
         ("log_prior", "log-prior"),
         ("derived", "derived quantity"),
     ):
-        was, now = saved[name][compared], again[name][compared]
+        was, now = saved[name], again[name]
         differs = ~np.isclose(now, was, rtol=1e-7, atol=1e-6, equal_nan=True)
         if differs.any():
             refuse(

@@ -16,10 +16,11 @@ from mcmc_mpi.model.data import as_named_tuple, fingerprints, load_data, observa
 from mcmc_mpi.model.evaluator import Evaluator
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.parallel import launcher
+from mcmc_mpi.parallel.connection import connect
 from mcmc_mpi.parallel.crew import Crew, serve
 from mcmc_mpi.parallel.dealing import Dealer
 from mcmc_mpi.parallel.windows import Window, lack_of_room, share
-from mcmc_mpi.parallel.world import MpiWorld, World, connect
+from mcmc_mpi.parallel.world import MpiWorld, World
 from mcmc_mpi.run import resume
 from mcmc_mpi.run.dispatch import Dispatcher
 from mcmc_mpi.run.interrupts import Interrupts
@@ -87,7 +88,8 @@ class Run:
         except Interrupted as error:
             error.result = self._result()
             if error.result is not None and self._writer and self._writer.path:
-                error.args = (f"{error}: saved in {self._writer.path}; run it again to go on",)
+                again = "run it again" + " without --overwrite" * bool(options.get("overwrite"))
+                error.args = (f"{error}: saved in {self._writer.path}; {again} to go on",)
             self._free_windows()
             raise
         except Exception:
@@ -128,9 +130,11 @@ class Run:
             )
             world.on_root(stepper.compile)  # The others then find the kernels on disk.
             world.on_all(lambda: stepper.compile() if 0 < world.rank < dealer.ranks else None)
-        unattended |= world.size > 1 or settings.max_time is not None
-        supervisor = world.on_all(lambda: Supervisor(stepper, settings.timeout, unattended))
-        self._supervisor = supervisor
+        isolate = unattended or world.size > 1 or settings.max_time is not None
+        supervisor = self._supervisor = world.on_all(
+            lambda: Supervisor(stepper, settings.timeout, isolate=isolate, alone=world.size == 1)
+        )
+        self._interrupts.on_signal = supervisor.interrupt
         self._cleanup.enter_context(_shared_cpu())
         self._interrupts.unwatched = None
 
@@ -173,6 +177,8 @@ class Run:
         model = self._model.with_shapes({name: values.shape for name, values in observed.items()})
         plan = make_plan(model, settings, self._stored)
         plan.header.model["data"] = data_fingerprints
+        if self._stored is not None and resume.never_started(self._stored):
+            self._stored = None
         if self._stored is not None:
             resume.check_same_run(self._stored, plan.header, model)
             plan.header = self._stored.header
@@ -201,15 +207,16 @@ class Run:
             f"{fixed['sampler']}: {fixed['chains']:,} chains on {ranks:,} "
             f"rank{'s' * (ranks > 1)}, seed {fixed['seed']}"
         )
-        enough = ranks * (fixed["batch"] or 1)
-        remarks = [f"{ranks} ranks share {cores} core{'s' * (cores > 1)}"] * (ranks > cores)
-        remarks += [f"only {working} of {ranks} ranks have chains"] * (working < ranks)
+        enough = f"--chains {ranks * (fixed['batch'] or 1)} or more"
+        remarks = []
+        if ranks > cores:
+            remarks.append(f"{ranks} ranks share {cores} core{'s' * (cores > 1)}")
+        if working < ranks:
+            remarks.append(f"only {working} of {ranks} ranks have chains")
         if remarks:
-            batch = f" with Model(batch={fixed['batch']})" if fixed["batch"] else ""
-            self._progress.note(
-                f"note: {' and '.join(remarks)}; to keep every rank busy, give each a core and "
-                f"use --chains {max(enough, fixed['chains'])} or more{batch}"
-            )
+            enough += f", with Model(batch={fixed['batch']})" if fixed["batch"] else ""
+            advice = f"to keep {ranks} cores busy, use {enough}"
+            self._progress.note(f"note: {'; '.join(remarks)}; {advice}")
 
     def _evaluator(self, plan: Plan, sampler: Sampler, data: Any) -> Evaluator:
         # A time-out must know which call hangs, and only Python calls are numbered.

@@ -17,6 +17,7 @@ from mcmc_mpi.tables import read_table
 
 MOST_CANDIDATES = 20_000
 _ATTEMPTS_BEFORE_SHARING = 100
+_FAILURES_IN_A_ROW = 500
 _START_KEY = 2**32 - 1  # Sets these generators apart from the samplers'.
 
 
@@ -90,6 +91,7 @@ def settle(chains: Arrays, attempts: int, model: Model, given: bool, status: Sta
         where = f"--initial, row {chain + 1} ({model.show(chains['x'][chain])})"
         raise InputError(f"the density is zero at {where}{_causes(status)}")
     exhausted = attempts >= max(_ATTEMPTS_BEFORE_SHARING, MOST_CANDIDATES // len(found))
+    exhausted |= status.in_warmup.failures == status.in_warmup.calls >= _FAILURES_IN_A_ROW
     if exhausted or (attempts >= _ATTEMPTS_BEFORE_SHARING and found.mean() >= 0.25):
         if not found.any():
             raise InputError(

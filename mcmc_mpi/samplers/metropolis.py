@@ -18,7 +18,7 @@ from mcmc_mpi.lanes.streams import (
     uniform_lanes,
 )
 from mcmc_mpi.lanes.vector import WIDTH, Lanes, fma, load, select, spread, sqrt, store
-from mcmc_mpi.model.target import Target, evaluate
+from mcmc_mpi.model.target import Target, evaluate, out_of_time
 from mcmc_mpi.samplers.contract import Problem, Round, Sampler, State, Stretch, copy, keep
 from mcmc_mpi.storage.status import Report
 
@@ -145,6 +145,8 @@ def _advance(
     for block in range(blocks):
         _multiply(pack, work, block)
     for step in range(stretch.steps):
+        if out_of_time(target, step):
+            return
         if adapting and step % WIDTH == 0:
             _fill_gains(work.gains, stretch.step + step, d)
         for block in range(blocks):

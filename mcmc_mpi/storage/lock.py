@@ -15,6 +15,9 @@ _held: set[Path] = set()  # POSIX locks do not guard a process against itself.
 @contextlib.contextmanager
 def lock(output: Path) -> Iterator[None]:
     """Locks a file beside the output, which is itself replaced when it grows."""
+    if output.exists() and not os.access(output.parent, os.W_OK):
+        yield  # It can only be read.
+        return
     path = output.with_name(f".{output.name}.lock")
     descriptor = _acquire(path, output)
     _held.add(path)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, Self
@@ -30,7 +31,7 @@ class Stored:
 
     def __init__(self, file: h5py.File, path: Path | None, status: Status | None = None) -> None:
         self.file, self.path = file, path
-        self._stream: IO[bytes] | None = None
+        self.close: Callable[[], object] = lambda: None
         self.before_read: Callable[[], None] = lambda: None  # May raise, to end a long analysis.
         self.header = header = Header.from_json(file["run"].attrs["header"])
         self.parameters, self.derived = header.parameters, header.derived
@@ -59,9 +60,12 @@ class Stored:
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} has format {version}: it needs a newer mcmc_mpi")
             stored = cls(file, path)
-        except (OSError, KeyError, json.JSONDecodeError):
+            if not all(dataset_path(name) in file for name in stored.header.variables):
+                raise KeyError
+        except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeError):
             raise InputError(f"{path} is not a file of mcmc_mpi, or is damaged") from None
-        stored._stream = stream
+        # Left open, HDF5 would close it at exit, through a Python that is gone by then.
+        stored.close = weakref.finalize(stored, _close, file, stream)
         return stored
 
     def _last_status(self) -> Status:
@@ -117,10 +121,10 @@ class Stored:
         """The whole file, for `from_stream`."""
         return bytes(self.file.id.get_file_image())
 
-    def close(self) -> None:
-        self.file.close()
-        if self._stream is not None:
-            self._stream.close()
+
+def _close(file: h5py.File, stream: IO[bytes]) -> None:
+    file.close()
+    stream.close()
 
 
 def _read_draws(

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Floats, size_text
-from mcmc_mpi.errors import RunError
+from mcmc_mpi.errors import InputError, RunError
 from mcmc_mpi.storage.layout import CHUNK_CACHE, Header, block_length, dataset_path, lay_out
 from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.storage.status import Status
@@ -77,6 +77,7 @@ class Writer:
         self.capacity = 0
         self._open: _OpenFile | None = None
         self._commits = 0
+        self._mode = "r+"
         self._syncer = ThreadPoolExecutor(1)
         self._syncing: Future[None] | None = None
 
@@ -92,9 +93,18 @@ class Writer:
         """Go on with an existing file. Nothing in it changes until the first write."""
         assert self.path is not None
         with self._reporting():
-            self._partial_path().unlink(missing_ok=True)
-            self._open = _OpenFile(self.path.open("r+b"), "r+")
+            with contextlib.suppress(OSError):
+                self._partial_path().unlink()
+            # A finished run may have been made read-only, and needs no more than reading.
+            self._mode = "r+" if os.access(self.path, os.W_OK) else "r"
+            self._open = _OpenFile(self.path.open(f"{self._mode}b"), self._mode)
         self.capacity, self._commits = stored.capacity, stored.commits
+
+    def check_writable(self) -> None:
+        if self.path is not None and (
+            self._mode == "r" or not os.access(self.path.parent, os.W_OK)
+        ):
+            raise InputError(f"cannot write {self.path}: it or its folder is read-only")
 
     def write(self, first: int, block: Floats) -> None:
         """Store (chain, draw, value), from draw `first` on. It counts once committed."""

@@ -7,8 +7,8 @@ from mpi4py import MPI
 
 import mcmc_mpi as mm
 from mcmc_mpi.parallel.batch import map_rows
+from mcmc_mpi.parallel.connection import connect
 from mcmc_mpi.parallel.windows import share
-from mcmc_mpi.parallel.world import connect
 from mcmc_mpi.samplers import SAMPLERS
 from tests.support import BOX, assert_same_run, gaussian
 

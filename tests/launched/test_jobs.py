@@ -135,6 +135,36 @@ def test_a_signal_ends_a_long_start_up(tmp_path, ranks):
         assert finish(process).returncode == 75
 
 
+@pytest.mark.parametrize("ranks", [0, 2])
+def test_an_interrupted_script_exits_with_75_and_leaves_no_child(tmp_path, ranks):
+    write_model(tmp_path, "import subprocess; subprocess.Popen(['sleep', '3600']).wait()")
+    (tmp_path / "script.py").write_text("from fit import *\nmm.sample(model, sampler='mh')")
+    with started(tmp_path, "", ranks=ranks, program=["script.py"]) as process:
+        wait_for(lambda: any(one.name() == "sleep" for one in support.family(process)))
+        members = support.family(process)
+        rank_processes(process)[0].terminate()
+        done = finish(process)
+    assert done.returncode == 75 and done.stderr.count("Interrupted: stopped by SIGTERM") == 1
+    wait_for(lambda: not any(support.is_alive(one.pid) for one in members))
+
+
+def test_a_rank_that_leaves_its_script_early_is_noticed(tmp_path):
+    write_model(tmp_path)
+    script = (
+        "from fit import *\nif mm.sample(model, sampler='mh', draws=5): exit()\nmm.sample(model)"
+    )
+    (tmp_path / "script.py").write_text(script)
+    assert "has ended its script" in run(tmp_path, "", 1, ranks=2, program=["script.py"]).stderr
+
+
+def test_a_closed_pipe_changes_neither_the_run_nor_its_status(tmp_path):
+    with started(tmp_path, "--sampler mh --ess 5000 --draws 50") as process:
+        process.stdout.close()
+        process.stderr.close()
+        assert process.wait(support.PATIENCE) == 3
+    assert mm.load(tmp_path / "banana.h5").complete
+
+
 def test_a_simulator_that_the_same_signal_killed_is_no_failure(tmp_path):
     write_model(tmp_path, "import subprocess; subprocess.run(['sleep', '3600'], check=True)")
     with started(tmp_path, SHORT) as process:

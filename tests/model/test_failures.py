@@ -1,10 +1,12 @@
 """Models that return NaN, raise, crash or hang, and external programs."""
 
 import ctypes
+import itertools
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
@@ -12,7 +14,9 @@ import pytest
 
 import mcmc_mpi as mm
 from mcmc_mpi.examples import cooling
-from tests.support import BOX, is_alive
+from mcmc_mpi.run.ledger import Ledger
+from mcmc_mpi.samplers import SAMPLERS
+from tests.support import BOX, assert_same_run, is_alive
 
 SHORT = {"sampler": "mh", "scale": 1, "warmup": 0, "seed": 1, "quiet": True, "initial": [0, 0, 0]}
 TINY = SHORT | {"chains": 2, "draws": 7}
@@ -79,6 +83,53 @@ def test_a_hang_or_a_crash_is_a_failure(mishap, words):
     result = mm.sample(model, timeout=0.3, on_error="reject", **TINY)
     np.testing.assert_array_equal(result.draws, mm.sample(mm.Model(cut, BOX), **TINY).draws)
     assert any(words in warning for warning in result.warnings)
+
+
+def test_calls_before_a_crash_are_not_repeated(tmp_path):
+    calls = itertools.count(1)  # Starts again in each new child.
+
+    def function(x):
+        with (tmp_path / "calls").open("a") as log:
+            log.write(".")
+        return os._exit(1) if next(calls) == 25 else cut(x)
+
+    model = mm.Model(function, BOX, isolate=True)
+    result = mm.sample(model, on_error="reject", **TINY | {"draws": 100})
+    assert result.evaluations == len((tmp_path / "calls").read_text()) == 202
+    assert result.summary()["failures"] == 202 // 25
+
+
+def test_compiling_does_not_count_against_the_timeout():
+    helper = numba.njit(lambda x: np.sort(x).sum() + np.median(x))
+    assert mm.sample(mm.Model(lambda x: 0 * helper(x), BOX), timeout=0.4, **TINY).complete
+
+
+def test_a_model_that_needs_its_own_threads_stays_in_its_process():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        model = mm.Model(lambda x: pool.submit(cut, x).result(timeout=30), BOX)
+        assert mm.sample(model, max_time=600, **TINY).complete
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_model_that_slows_down_is_still_saved(sampler, monkeypatch):
+    options = {
+        "sampler": sampler,
+        "chains": 40,
+        "warmup": 60,
+        "draws": 60,
+        "seed": 1,
+        "quiet": True,
+    }
+    whole = mm.sample(mm.Model(cut, BOX), **options)
+    monkeypatch.setattr("mcmc_mpi.run.jobs.OVERDUE", 0)  # Every job ends after its first step.
+    parts = []
+    enter = Ledger.enter
+    monkeypatch.setattr(
+        Ledger, "enter", lambda *given: parts.extend(given[2].done) or enter(*given)
+    )
+    assert_same_run(whole, mm.sample(mm.Model(cut, BOX), **options))
+    assert max(part.end - part.step for part in parts if part.work) == 1
 
 
 def test_a_timeout_ends_compiled_code():

@@ -116,6 +116,11 @@ def with_data(value):
         (mm.Model(gaussian, BOX | {"c": (-9, 9)}), {}, "prior of c"),
         (mm.Model(gaussian, BOX | {"d": (-9, 9)}), {}, "nothing for 'd'"),
         (mm.Model(lambda x, _: 1.001 * gaussian(x), BOX, data=with_data(2).data), {}, "noisy=True"),
+        (
+            mm.Model(lambda x, _: gaussian(x) / int(x[0] > 0), BOX, data=with_data(2).data),
+            {},
+            "now fails",
+        ),
         (mm.Model(lambda x, _: 1 / 0, BOX, data=with_data(2).data), {}, "now fails"),
     ],
 )
@@ -142,6 +147,14 @@ def test_a_run_that_an_exception_ended_goes_on_with_reject(path):
     assert mm.load(path).evaluations > 0
     resumed = mm.sample(model, output=path, on_error="reject", **options)
     assert_same_run(resumed, mm.sample(model, on_error="reject", **options))
+
+
+def test_a_model_that_failed_at_its_starts_may_be_mended(path):
+    with pytest.raises(mm.ModelError):
+        mm.sample(mm.Model(lambda x: 1 / int(x[0] > 0), BOX), output=path, **SHORT)
+    assert not mm.load(path).complete
+    mended = mm.sample(MODEL, output=path, **SHORT | {"seed": None})
+    assert_same_run(mended, mm.sample(MODEL, **SHORT))
 
 
 def test_other_files_are_replaced_only_with_overwrite_and_a_good_start(path):

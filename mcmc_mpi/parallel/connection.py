@@ -1,0 +1,104 @@
+"""Joins the MPI job, and leaves it without keeping another rank waiting."""
+
+import atexit
+import functools
+import os
+import sys
+import time
+from types import TracebackType
+from typing import Any
+
+from mcmc_mpi.errors import OUR_ERRORS, InputError, RunError
+from mcmc_mpi.parallel import launcher
+from mcmc_mpi.parallel.world import MpiWorld, World, abort, wait_until
+
+_MISMATCH = (
+    "the launcher does not match the MPI library that mpi4py loaded ({}). Use that library's "
+    "own mpiexec; with srun, add --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI"
+)
+_PATIENCE = 5.0
+
+
+def connect(comm: Any = None) -> World:
+    """Collective over `comm`, by default the world. MPI starts only under a launcher."""
+    if sys.excepthook is sys.__excepthook__ and not sys.flags.inspect and not hasattr(sys, "ps1"):
+        sys.excepthook = _end_script
+    if comm is None:
+        if not launcher.is_launched() and "mpi4py.MPI" not in sys.modules:
+            return World()
+        comm = _start_mpi()
+        if comm.size > 1 and _ranks_leaving(leaving=False):
+            raise RunError("a rank has ended its script while the others wait for it")
+    return World() if comm.size == 1 else MpiWorld(comm)
+
+
+def _start_mpi() -> Any:
+    import mpi4py
+
+    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        advice = "load your site's MPI module, or install the 'mpich' package with pip"
+        raise InputError(f"no MPI library was found: {advice} ({error})") from None
+    vendor = MPI.get_vendor()[0]
+    if not MPI.Is_initialized():
+        only_pmix = "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
+        if only_pmix and vendor == "MPICH" and "pmix" not in MPI.Get_library_version().lower():
+            raise InputError(_MISMATCH.format(vendor))  # It would abort in Init.
+        MPI.Init_thread(MPI.THREAD_FUNNELED)
+    if MPI.COMM_WORLD.size == 1 < launcher.launched_size():
+        raise InputError(_MISMATCH.format(vendor))
+    return MPI.COMM_WORLD
+
+
+@functools.cache
+def _roll_call_comm() -> Any:
+    from mpi4py import MPI
+
+    comm, request = MPI.COMM_WORLD.Idup()
+    wait_until(request.Test)
+    if "mpi4py.run" not in sys.modules:  # `python -m mpi4py` aborts the job itself.
+        atexit.register(_leave)
+    return comm
+
+
+def _ranks_leaving(*, leaving: bool) -> int:
+    """Ranks answer both to start a run and to exit, so neither kind waits for ever."""
+    count = memoryview(bytearray(8)).cast("i")
+    count[0] = leaving
+    wait_until(_roll_call_comm().Iallreduce(count[:1], count[1:]).Test)
+    return count[1]
+
+
+def _leave() -> None:
+    from mpi4py import MPI
+
+    while not MPI.Is_finalized() and _ranks_leaving(leaving=True) < MPI.COMM_WORLD.size:
+        pass
+
+
+def _end_script(
+    kind: type[BaseException], error: BaseException, frames: TracebackType | None
+) -> None:
+    """For an uncaught exception: one traceback, the documented status, and no rank left waiting."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+    world = mpi.COMM_WORLD if mpi is not None and running and mpi.COMM_WORLD.size > 1 else None
+    status = error.status if isinstance(error, OUR_ERRORS) else None
+    speaks = world is None or world.rank == 0 or status is None
+    if speaks:
+        sys.__excepthook__(kind, error, frames)
+    if world is not None and (status is None or not _all_arrive(world)):
+        if not speaks:
+            sys.__excepthook__(kind, error, frames)
+        abort(world, status or 1)
+    if status is not None:
+        sys.exit(status)
+
+
+def _all_arrive(world: Any) -> bool:
+    """Our errors are normally raised on every rank, but a model's own call may raise one too."""
+    deadline, request = time.monotonic() + _PATIENCE, world.Ibarrier()
+    wait_until(lambda: request.Test() or time.monotonic() > deadline)
+    return bool(request.Test())
