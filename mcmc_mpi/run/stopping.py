@@ -52,7 +52,9 @@ class StopRule:
 
     def _after(self, draws: int, shortfall: float) -> int:
         # Where the draws look sufficient, the sampler's own checks object: give them much more.
-        growth = 1.5 if shortfall <= 1 else min(4.0, max(1.05, 1.02 * shortfall))
+        # A forecast from afar is rough, so stop short of it: a check costs less than overshooting.
+        forecast = 0.88 * shortfall if shortfall > 1.4 else 0.98 * shortfall
+        growth = 1.5 if shortfall <= 1 else min(4.0, max(1.04, forecast))
         return min(self.cap, math.ceil(draws * growth))
 
     def room_for(self, draws: int, check: int) -> int:

@@ -64,7 +64,8 @@ class Mixture(NamedTuple):
         d = self.means.shape[1]
         log_volumes = np.log(self.factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
         constants: Floats = np.log(self.weights) - log_volumes
-        return constants + np.array([log_t_constant(dof, d) for dof in self.dofs.tolist()])
+        constants += np.array([log_t_constant(dof, d) for dof in self.dofs.tolist()])
+        return constants
 
     def distances(self, points: Floats) -> Floats:
         """(k, n) squared Mahalanobis distances of (d, n) points."""
@@ -91,7 +92,7 @@ class Mixture(NamedTuple):
         centre, roots = self.weights @ self.means, np.sqrt(self.weights)[:, None, None]
         rows = np.concatenate([self.factors.mT, (self.means - centre)[:, None]], axis=1) * roots
         # QR, since forming the covariance would square the condition number.
-        upper = np.linalg.qr(rows.reshape(-1, len(centre)), mode="r")
+        upper = np.asarray(np.linalg.qr(rows.reshape(-1, len(centre)), mode="r"))
         return centre, upper.T * np.sign(upper.diagonal())
 
     def mapped(self, shift: Floats, factor: Floats) -> "Mixture":

@@ -124,7 +124,7 @@ class _Fitter:
         centred *= np.sqrt(shares)[:, None, :]
         weights = masses / masses.sum()
         scales = self._regularised(centred @ centred.mT, weights, sizes)
-        return Mixture(weights, means, np.linalg.cholesky(scales), dofs)
+        return Mixture(weights, means, np.asarray(np.linalg.cholesky(scales), float), dofs)
 
     def _regularised(self, scales: Floats, weights: Floats, sizes: Floats) -> Floats:
         """Few points cannot fix a shape: borrow from the other components and from the start."""
@@ -172,7 +172,7 @@ class _Fitter:
         shares, distances, d = shares[matter] / self.size, distances[matter], self.d
         now = int(np.abs(_DOFS - mixture.dofs[0]).argmin())
         # Tails are never lighter than the points can vouch for.
-        limit = max(5.0, min(30.0 + 4 * d + d * d / 10, self.size / 5 + 2 * d))
+        limit = max(5.0, min(12.0 + d + d * d / 8, self.size / 5 + 2 * d))
         dofs = _DOFS[max(0, now - 2) : now + 4]
         dofs = np.unique(np.minimum(dofs, limit))[:, None]
         stretch = np.ones_like(dofs)

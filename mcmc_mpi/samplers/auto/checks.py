@@ -25,7 +25,7 @@ _ADVICE = (
 class Ratios(NamedTuple):
     """Of the posterior to the mixture, at the independent proposals."""
 
-    count: float
+    drawn: float
     log_mean: float
     size: float  # Effective.
     shape: float  # Of their tail.
@@ -51,17 +51,23 @@ def report(problem: Problem, state: State) -> Report:
     found.statistics = {
         "acceptance": float(moves[kernel.ACCEPTED].sum() / moves[kernel.TRIED].sum()),
         "components": float(np.count_nonzero(state.shared["table"][:, 0]) - 1),
-        "importance_efficiency": seen.size / max(seen.count, 1),
+        "importance_efficiency": seen.size / max(seen.drawn, 1),
         "longest_wait": longest,
     }
     if math.isfinite(seen.shape):
         found.statistics["importance_tail_shape"] = seen.shape
-    heavy = seen.shape > _HEAVY_TAIL and seen.size < _UNEVEN * seen.count
+    heavy = seen.shape > _HEAVY_TAIL and seen.size < _UNEVEN * seen.drawn
     if notes["runaway"]:
         found.statistics["hopeless"] = 1.0
         found.warnings.append(
             "The posterior seems improper: in warm-up the chains never stopped spreading. Give "
             "finite bounds or proper priors to the parameters that the data do not constrain."
+        )
+    elif notes["peak_missed"]:
+        found.statistics["hopeless"] = 1.0
+        found.warnings.append(
+            "Warm-up found a peak of the posterior that the proposal does not cover, so the draws "
+            "may leave out a mode. Use --sampler tempering."
         )
     elif longest**2 > _LONGEST_SHARE * watch[:, kernel.SQUARED_WAITS].sum() and longest > 10:
         found.warnings.append(
@@ -90,8 +96,8 @@ def _add_evidence(found: Report, problem: Problem, seen: Ratios, heavy: bool) ->
     elif found.warnings or heavy or seen.size < _EVIDENCE_SIZE:
         found.notes.append(
             f"The log evidence cannot be trusted and is left out: it rests on {seen.size:,.0f} "
-            f"effective proposals of {seen.count:,.0f}. Use more draws, or --sampler tempering."
+            f"effective proposals of {seen.drawn:,.0f}. Use more draws, or --sampler tempering."
         )
     else:
         found.log_evidence = seen.log_mean
-        found.log_evidence_error = math.sqrt(max(0, 1 / seen.size - 1 / seen.count))
+        found.log_evidence_error = math.sqrt(max(0, 1 / seen.size - 1 / seen.drawn))

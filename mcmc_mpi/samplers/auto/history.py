@@ -39,7 +39,7 @@ def log_target(rows: Floats, beta: float) -> Floats:
 def remember(store: Floats, rows: Floats) -> None:
     """Put the usable rows first, pushing the oldest out."""
     rows = rows[np.isfinite(rows[:, :X].sum(axis=1))][: len(store)]
-    staying = min(np.count_nonzero(store[:, BATCH]), len(store) - len(rows))
+    staying = min(int(np.count_nonzero(store[:, BATCH])), len(store) - len(rows))
     store[len(rows) : len(rows) + staying] = store[:staying]
     store[: len(rows)] = rows
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from mcmc_mpi.arrays import Floats, Words
 from mcmc_mpi.lanes.jit import inline, lean_kernel
-from mcmc_mpi.lanes.streams import uniform
+from mcmc_mpi.lanes.streams import normal_pair, uniform
 from mcmc_mpi.model.target import Target, evaluate_places
 from mcmc_mpi.samplers.contract import Stretch, copy, keep
+from mcmc_mpi.samplers.mixture import MEAN
 from mcmc_mpi.samplers.moves import (
+    LOG_JACOBIAN,
     LOG_LIKELIHOOD,
     LOG_PRIOR,
     Z,
@@ -27,7 +29,7 @@ TRIED, ACCEPTED, PROGRESS = range(3)  # Rows of `Chains.moves`.
 DRAWN, LOG_UNIT, SUM, SQUARES, TRAVEL, WAITING, LONGEST_WAIT, SQUARED_WAITS = range(8)
 WATCHED = 8
 _A_REAL_MOVE = 0.05  # A wait lasts until the chain has made this much progress.
-BETA, FIRST_STEP, STRIDE = range(3)  # `Proposal.plan`. A stride of 0 records nothing.
+BETA, FIRST_STEP, STRIDE, SCOUTING = range(4)  # `Proposal.plan`. A stride of 0 records nothing.
 
 
 class Chains(NamedTuple):
@@ -43,6 +45,7 @@ class Chains(NamedTuple):
     moves: Floats  # (chain, 3, size)
     watch: Floats
     largest: Floats  # The largest log ratios of the independent proposals, rising.
+    reach: Floats  # A scout's step size; 0 for a chain that sits the climb out.
 
 
 class Proposal(NamedTuple):
@@ -112,6 +115,37 @@ def advance(
                 density = chains.log_prior[chain] + chains.log_likelihood[chain]
                 keep(stretch.draws[chain, slot], density, chains.x[chain], chains.derived[chain])
             until_kept, slot = stretch.thin, slot + 1
+
+
+@lean_kernel
+def climb(chains: Chains, proposal: Proposal, work: Work, target: Target, steps: int) -> None:
+    """Move `point` uphill by random steps, shaped like the first component. `x` stays behind."""
+    count, d = chains.x.shape
+    table, space = proposal.table, proposal.space
+    for chain in range(count):
+        locate(table, space, chains.point[chain], work.x[chain], work.scratch)
+    for _ in range(steps):
+        for chain in range(count):
+            trial = work.trials[chain, : Z + d]
+            copy(chains.point[chain], trial)
+            for j in range(d):
+                push = chains.reach[chain] * normal_pair(chains.stream[chain])[0]
+                for i in range(j, d):
+                    trial[Z + i] += push * table[0, MEAN + d + j * d + i]
+            locate(table, space, trial, work.x[chain], work.scratch)
+            for j in range(d):
+                target.x[j, chain] = work.x[chain, j] if chains.reach[chain] else math.nan
+        if not evaluate_places(target, count):
+            return
+        for chain in range(count):
+            trial, point = work.trials[chain, : Z + d], chains.point[chain]
+            trial[LOG_PRIOR] = target.log_prior[chain]
+            trial[LOG_LIKELIHOOD] = target.log_likelihood[chain]
+            height = trial[LOG_PRIOR] + trial[LOG_LIKELIHOOD] + trial[LOG_JACOBIAN]
+            higher = height > point[LOG_PRIOR] + point[LOG_LIKELIHOOD] + point[LOG_JACOBIAN]
+            chains.reach[chain] *= 1.4 if higher else 0.89  # A quarter of the steps succeed.
+            if higher:
+                copy(trial, point)
 
 
 @inline

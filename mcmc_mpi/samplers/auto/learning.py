@@ -24,21 +24,28 @@ NOTES = np.dtype(
             "fresh",  # Trials since the last quadratic fit.
             "quadratic",  # Whether the mixture came from one.
             "hurried",  # Whether --warmup forced the cooling.
+            "scoutings",
+            "scouted",  # Whether the last scouts found nothing new.
+            "peaks",  # The rows in use of the array of that name,
+            "candidates",  # the further rows that await the search for a valley,
+            "peak_missed",  # and whether the final proposal leaves a peak out.
             "runaway",  # Whether warm-up ended on signs of an improper posterior.
         )
     ]
 )
 _ROUNDS_REMEMBERED = 8
+_PEAKS_REMEMBERED = 64
 _NEARLY_EXACT = 0.5  # Nats.
 
 
 def private_arrays(d: int) -> Arrays:
-    rows = max(min(12_288, max(6_144, 120 * d), 2**21 // d), points_needed(d))
+    rows = max(min(12_288, max(8_192, 120 * d), 2**21 // d), points_needed(d))
     return {
         "trials": np.zeros((rows, X + d)),
         "states": np.zeros((rows // 2, X + d)),
         "trained": np.zeros(table_shape(most_components(d), d)),
-        "notes": np.zeros(len(NOTES)),
+        "peaks": np.zeros((_PEAKS_REMEMBERED, d + 1)),  # x, and the log density there.
+        "notes": np.zeros(NOTES.itemsize // 8),
     }
 
 
@@ -46,6 +53,13 @@ def notes_of(private: Arrays) -> np.void:
     """A view, by name."""
     notes: np.void = private["notes"].view(NOTES)[0]
     return notes
+
+
+def _favour_thin(weights: Floats, log_ratios: Floats) -> Floats:
+    """Chains stick where the mixture is too thin, which costs more than where it is too thick."""
+    excess = log_ratios - weights @ log_ratios / weights.sum()
+    favoured: Floats = weights * np.exp(0.5 * np.clip(excess, 0, 3))
+    return favoured * float(weights.sum() / favoured.sum())
 
 
 class Learner:
@@ -108,6 +122,8 @@ class Learner:
             start = maps.remap(self.space, rows[:, X:], weights, start)
         z, log_jacobian = to_unbounded(self.space, rows[:, X:])
         log_target = history.log_target(rows, beta) + log_jacobian
+        if beta == 1 and weights.sum() > 20 * self.d + 100:
+            weights = _favour_thin(weights, log_target - start.log_density(z.T))
         sample = Sample(z, weights, rows[:, history.HELD_OUT] > 0, log_target)
         try:
             trained, final = fit(sample, start, most_components(self.d), self.generator)

@@ -28,6 +28,7 @@ class Auto(Sampler):
             "records": self.per_chain(max(1, records // count), 2, Z + d + 1),
             "moves": self.per_chain(3, len(kernel.SIZES)),
             "watch": self.per_chain(kernel.WATCHED),
+            "reach": self.per_chain(),
             "largest": self.per_chain(max(2, _LARGEST_RATIOS // count)),
         }
         shared = {
@@ -35,7 +36,7 @@ class Auto(Sampler):
             "space": np.zeros((d, SPACE_COLUMNS)),
             "shares": np.zeros(len(kernel.SIZES)),
             "spreads": np.zeros(d),
-            "plan": np.zeros(3),
+            "plan": np.zeros(4),
         }
         return State(chains, shared, private_arrays(d))
 
@@ -50,13 +51,17 @@ class Auto(Sampler):
     def advance(self, chains: Arrays, shared: Arrays, target: Target, stretch: Stretch) -> None:
         count, d = chains["x"].shape
         scratch = np.empty(scratch_size(shared["table"], d))
-        kernel.advance(
+        arguments = (
             kernel.Chains(*(chains[name] for name in kernel.Chains._fields)),
             kernel.Proposal(*(shared[name] for name in kernel.Proposal._fields)),
             kernel.Work(np.empty((count, Z + d + 1)), np.empty((count, d)), scratch),
             target,
-            stretch,
         )
+        scouting = shared["plan"][kernel.SCOUTING]
+        if scouting or not count:
+            kernel.climb(*arguments, stretch.steps)
+        if not scouting or not count:
+            kernel.advance(*arguments, stretch)
 
     def report(self, state: State, kept_steps: float) -> Report:
         with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Floats
 from mcmc_mpi.lanes.streams import keyed_generator
-from mcmc_mpi.samplers.auto import history, kernel, maps
+from mcmc_mpi.samplers.auto import history, kernel, maps, scouts
 from mcmc_mpi.samplers.auto.learning import Learner
 from mcmc_mpi.samplers.contract import Problem, Round, State
 from mcmc_mpi.samplers.importance import normalised, tempering_step
@@ -19,6 +19,8 @@ _SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
 _MOST_ROUNDS = 400
 _USUAL_ESS = 8_000  # A round must save its own calls in a run of this length.
 _MANY_DIMENSIONS = 12
+_MOST_SCOUTINGS = 4
+_CLIMBING, _PROBING = 1, 2
 _TOO_FAR = 1e100
 
 
@@ -31,7 +33,7 @@ class WarmUp:
         self.generator = keyed_generator(problem.seed, step)
         self.beta, self.space = float(self.shared["plan"][kernel.BETA]), self.shared["space"]
         self.learner = Learner(self.private, self.space, self.generator)
-        self.notes = self.learner.notes
+        self.notes, self.scouts = self.learner.notes, scouts.Scouts(self.learner, self.chains)
         self.usual_calls = min(250 + 45 * self.d, 3_072)
 
     def start(self) -> Round:
@@ -45,6 +47,11 @@ class WarmUp:
 
     def adapt(self) -> Round:
         notes, plan = self.notes, self.shared["plan"]
+        if plan[kernel.SCOUTING]:
+            if plan[kernel.SCOUTING] == _CLIMBING and self.scouts.seek_valleys():
+                plan[kernel.SCOUTING] = _PROBING
+                return Round(1, keep=False)
+            return self._next_round(self.scouts.add_peaks(), self.usual_calls)
         moves = self.chains["moves"].sum(axis=0)
         calls = float(moves[kernel.TRIED].sum())
         notes["round"] += 1
@@ -55,7 +62,8 @@ class WarmUp:
         acceptance = moves[kernel.ACCEPTED, 0] / max(1, moves[kernel.TRIED, 0])
         rate = max(progress / (2 - progress), 1e-9)
         if acceptance > 0.15:  # Far less noisy, and the same on heavy tails and separate modes.
-            rate = acceptance / (2 - acceptance)
+            waits = self.chains["watch"][:, kernel.SQUARED_WAITS].sum()
+            rate = min(acceptance / (2 - acceptance), calls / waits)
         done = self.beta == 1 and self._has_settled(rate, calls, acceptance)
         mixture = self._learn(acceptance)
         if self.problem.warmup is not None:
@@ -64,11 +72,29 @@ class WarmUp:
             done, notes["runaway"] = True, self.beta < 1 or notes["drifted"] > _MOST_ROUNDS - 20
         if self._has_run_away(mixture):
             done, notes["runaway"] = True, True
+        if self._scouts_are_due(done):
+            done = False
+            self._share_moves(moves, done)
+            upcoming = self._next_round(mixture, self.usual_calls)
+            if not self.scouts.send(mixture):
+                return upcoming
+            mixture.only([mixture.weights.argmax()]).pack(self.shared["table"])
+            plan[kernel.SCOUTING] = _CLIMBING
+            return Round(scouts.climb_steps(self.d), keep=False)
+        notes["peak_missed"] = done and self.scouts.misses_a_peak(mixture)
         self._share_moves(moves, done)
         slow = 1 if notes["drifted"] == notes["round"] else np.clip(0.1 / rate, 1, 3)
         slow = 1 if notes["quadratic"] else slow
         calls = max(self.usual_calls * slow, 0.4 * notes["cold_calls"])
         return self._next_round(mixture, calls, done=done)
+
+    def _scouts_are_due(self, done: bool) -> bool:
+        notes, warmup = self.notes, self.problem.warmup
+        if notes["scouted"] or notes["runaway"] or notes["scoutings"] == _MOST_SCOUTINGS:
+            return False
+        has_time = warmup is None or warmup - self.step > 2 * scouts.climb_steps(self.d)
+        ready = self.beta == 1 and (done or notes["cold_size"] > 100 + 20 * self.d)
+        return bool(has_time and ready and self.d <= scouts.MOST_DIMENSIONS)
 
     def _learn(self, acceptance: float) -> Mixture:
         notes, learner = self.notes, self.learner
@@ -137,7 +163,7 @@ class WarmUp:
         saving = _USUAL_ESS * (1 / max(notes["rate"], 1e-9) - 1 / rate)
         notes["rate"] = rate
         # A proposal that fits poorly is the likeliest to have left something out.
-        enough = (300 + 40 * d) * np.clip(0.6 / rate, 1, 4) ** 1.5
+        enough = (300 + 40 * d) * np.clip(0.7 / rate, 1, 3) ** 2
         learned = notes["cold_size"] > enough and saving < calls
         exact = notes["quadratic"] and acceptance > 0.7
         return bool(learned or exact or notes["cold_calls"] > 20_000 + 3_000 * d)
@@ -162,9 +188,11 @@ class WarmUp:
             floor[0] = 0.5
         self.shared["shares"][:] = floor + (1 - floor.sum()) * shares / shares.sum()
 
-    def _next_round(self, mixture: Mixture, calls: float, *, done: bool) -> Round:
+    def _next_round(self, mixture: Mixture, calls: float, *, done: bool = False) -> Round:
         chains, point, warmup = self.chains, self.chains["point"], self.problem.warmup
-        defended(mixture, *((0.04, 0.1) if done else (0.08, 0.3))).pack(self.shared["table"])
+        # The worse the fit, the more is left to the component with heavy tails.
+        defence = float(np.clip(0.25 * (1 - self.notes["rate"]), 0.04, 0.12))
+        defended(mixture, defence, 0.1 if done else 0.3).pack(self.shared["table"])
         self.shared["spreads"][:] = np.hypot.reduce(mixture.envelope()[1], axis=1)
         point[:, Z:] = to_unbounded(self.space, chains["x"])[0]
         point[:, LOG_PRIOR] = chains["log_prior"]
@@ -172,12 +200,13 @@ class WarmUp:
         chains["moves"][:] = chains["watch"][:] = 0
         chains["watch"][:, kernel.LOG_UNIT] = chains["largest"][:] = -math.inf
         if done:
-            self.shared["plan"][:] = 1, self.step, 0
+            self.shared["plan"][:] = 1, self.step, 0, 0
             return Round(None, keep=True)
         steps = max(_SHORTEST_ROUND, math.ceil(calls / self.problem.chains))
         if warmup is not None:
             if self.notes["cold_calls"] == 0:
                 steps = min(steps, max(_SHORTEST_ROUND // 2, warmup // 24))
             steps = warmup - self.step if self.step + 1.5 * steps > warmup else steps
-        self.shared["plan"][:] = self.beta, self.step, math.ceil(steps / chains["records"].shape[1])
+        stride = math.ceil(steps / chains["records"].shape[1])
+        self.shared["plan"][:] = self.beta, self.step, stride, 0
         return Round(steps, keep=False)
