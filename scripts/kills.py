@@ -16,6 +16,7 @@ from mcmc_mpi.samplers import SAMPLERS
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests import support
 
+MOST_KILLS = 20  # Of one run.
 RUNS = "fit.py --chains 6 --seed 1 --checkpoint 0.02 --quiet --sampler "
 
 
@@ -29,7 +30,7 @@ def saved(path):
 def kill_until_finished(folder, arguments, whole, chance):
     """The number of kills. After each, the file must hold all that it held, and rightly."""
     path, kills = folder / "fit.h5", 0
-    while True:
+    while kills < MOST_KILLS:
         ranks, schedule = chance.choice([0, 0, 2, 3]), chance.choice(["static", "dynamic"])
         pause = {"PAUSE": chance.choice(["0.0001", "0.0005"])}
         before = seen = saved(path)[0]
@@ -43,9 +44,7 @@ def kill_until_finished(folder, arguments, whole, chance):
             seen = saved(path)[0]
             if job.poll() is not None:
                 assert job.returncode == 0, job.stderr.read()
-                support.assert_same_run(whole, path)
-                path.unlink()
-                return kills
+                break
             members = support.family(job)
         psutil.wait_procs(members, 0.3)
         kills += 1
@@ -53,6 +52,10 @@ def kill_until_finished(folder, arguments, whole, chance):
         assert after >= seen, "saved work was lost"
         if draws is not None:
             np.testing.assert_array_equal(draws, whole.draws[:, : draws.shape[1]])
+    support.run(folder, arguments)
+    support.assert_same_run(whole, path)
+    path.unlink()
+    return kills
 
 
 def main():
@@ -66,7 +69,9 @@ def main():
         support.write_model(folder)
         while kills < options.kills:
             sampler = list(SAMPLERS)[runs % len(SAMPLERS)]
-            length = "--warmup 200 --draws 300" if sampler == "tempering" else "--ess 500"
+            length = {"auto": "--ess 8000", "tempering": "--warmup 200 --draws 300"}.get(
+                sampler, "--warmup 1000 --ess 500"
+            )
             arguments = f"{RUNS} {sampler} {length}"
             support.run(folder, f"{arguments} -o whole.h5 --overwrite")
             kills += kill_until_finished(folder, arguments, mm.load(folder / "whole.h5"), chance)

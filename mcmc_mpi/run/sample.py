@@ -215,7 +215,7 @@ class Run:
             remarks.append(f"only {working} of {ranks} ranks have chains")
         if remarks:
             enough += f", with Model(batch={fixed['batch']})" if fixed["batch"] else ""
-            advice = f"to keep {ranks} cores busy, use {enough}"
+            advice = f"use {enough}" if working < ranks else f"--chains {fixed['chains']} is enough"
             self._progress.note(f"note: {'; '.join(remarks)}; {advice}")
 
     def _evaluator(self, plan: Plan, sampler: Sampler, data: Any) -> Evaluator:
