@@ -18,6 +18,7 @@ import mcmc_mpi as mm
 from scripts import posteriors
 from tests.samplers.exact import LIMIT, quantile_errors
 
+CAP = 12_500  # Draws a chain: a tenth of the default, at which hopeless runs take long.
 TIMES = np.linspace(0, 4, 12)
 PRIORS = {"height": st.lognorm(0.7), "rate": st.uniform(0.1, 2), "noise": st.halfnorm(scale=0.5)}
 
@@ -60,7 +61,7 @@ def _verdicts(targets, seeds, error_of, limit, heading):
     for name, build in targets.items():
         posterior, errors = build(), []
         for seed in range(1, seeds + 1):
-            one = run(posterior.model, seed)
+            one = run(posterior.model, seed, ess=2_000, draws=CAP)
             errors += [error_of(posterior, one.draws)] if one.converged else []
         wrong, worst = sum(e > limit for e in errors), f"{max(errors):.3g}" if errors else ""
         print(f"| {name} | {len(errors) - wrong} | {seeds - len(errors)} | {wrong} | {worst} |")

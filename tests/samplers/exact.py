@@ -17,6 +17,8 @@ def mean_error(values, truth):
 
 def quantile_errors(draws, quantiles, probabilities=(0.05, 0.5, 0.95)):
     """(probability, quantity) errors of (chain, draw, quantity) draws against exact quantiles."""
+    if len(draws) == 1:  # The ESS compares chains.
+        draws = np.stack(np.split(draws[0, len(draws[0]) % 2 :], 2))
     errors = np.empty(np.shape(quantiles))
     for (row, column), exact in np.ndenumerate(quantiles):
         values, share = draws[..., column], probabilities[row]

@@ -10,6 +10,7 @@ from mcmc_mpi.samplers.auto import kernel
 from mcmc_mpi.samplers.auto.learning import notes_of
 from mcmc_mpi.samplers.contract import Problem, State
 from mcmc_mpi.samplers.importance import tail_shape
+from mcmc_mpi.samplers.mixture import WEIGHT
 from mcmc_mpi.storage.status import Report
 
 _HEAVY_TAIL = 0.7  # Pareto shape (Vehtari and others, 2024).
@@ -50,7 +51,7 @@ def report(problem: Problem, state: State) -> Report:
     longest = float(watch[:, kernel.LONGEST_WAIT].max())
     found.statistics = {
         "acceptance": float(moves[kernel.ACCEPTED].sum() / moves[kernel.TRIED].sum()),
-        "components": float(np.count_nonzero(state.shared["table"][:, 0]) - 1),
+        "components": float(np.count_nonzero(state.shared["table"][:, WEIGHT])),
         "importance_efficiency": seen.size / max(seen.drawn, 1),
         "longest_wait": longest,
     }
@@ -62,6 +63,13 @@ def report(problem: Problem, state: State) -> Report:
         found.warnings.append(
             "The posterior seems improper: in warm-up the chains never stopped spreading. Give "
             "finite bounds or proper priors to the parameters that the data do not constrain."
+        )
+    elif notes["neck"]:
+        found.statistics["hopeless"] = 1.0
+        found.warnings.append(
+            f"The posterior narrows like a funnel along {problem.names[int(notes['neck']) - 1]}, "
+            "and the chains may all miss its neck. Write the parameters that it scales in "
+            "non-centred form: theta = mu + tau * eta, with a standard normal prior on eta."
         )
     elif notes["peak_missed"]:
         found.statistics["hopeless"] = 1.0

@@ -1,14 +1,15 @@
 """Turns the records of warm-up into the next mixture."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mcmc_mpi.arrays import Arrays, Floats
-from mcmc_mpi.samplers.auto import history, maps
+from mcmc_mpi.samplers.auto import history, maps, shapes
 from mcmc_mpi.samplers.auto.history import Weighted, X
 from mcmc_mpi.samplers.auto.quadratic import fit_quadratic, points_needed
 from mcmc_mpi.samplers.mixture import Mixture, table_shape
 from mcmc_mpi.samplers.mixture_fit import Sample, fit, most_components
-from mcmc_mpi.samplers.unbounded import IDENTITY, KIND, to_unbounded
+from mcmc_mpi.samplers.unbounded import IDENTITY, KIND, LOWER, UPPER, to_unbounded
 
 NOTES = np.dtype(
     [
@@ -29,6 +30,7 @@ NOTES = np.dtype(
             "peaks",  # The rows in use of the array of that name,
             "candidates",  # the further rows that await the search for a valley,
             "peak_missed",  # and whether the final proposal leaves a peak out.
+            "neck",  # The parameter along which the posterior is a funnel, counted from 1.
             "runaway",  # Whether warm-up ended on signs of an improper posterior.
         )
     ]
@@ -115,8 +117,19 @@ class Learner:
         matter = weights > 1e-8 * weights.max()
         return Weighted(np.concatenate(parts)[matter], weights[matter])
 
+    def note_shapes(self, proper: NDArray[np.bool_]) -> None:
+        rows, weights = history.thinned(self.pool(1), 4_000, self.generator)
+        if weights.sum() < 100:
+            return
+        free = np.isinf(self.space[:, [LOWER, UPPER]]).all(axis=1) & ~proper
+        if free.any() and shapes.spans_all_scales(rows[:, X:][:, free], weights):
+            self.notes["runaway"] = True
+        z, log_jacobian = to_unbounded(self.space, rows[:, X:])
+        neck = shapes.neck(z, history.log_target(rows, 1) + log_jacobian, weights)
+        self.notes["neck"] = 0 if neck is None else neck + 1
+
     def fit_mixture(self, pool: Weighted, beta: float) -> Mixture:
-        rows, weights = history.thinned(pool, 1500 + 250 * self.d, self.generator)
+        rows, weights = history.thinned(pool, 400 + 350 * self.d, self.generator)
         start = self.trained()
         if beta == 1 and weights.sum() > 50:
             start = maps.remap(self.space, rows[:, X:], weights, start)

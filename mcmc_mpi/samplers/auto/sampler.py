@@ -9,7 +9,7 @@ from mcmc_mpi.samplers.auto.learning import private_arrays
 from mcmc_mpi.samplers.auto.warmup import WarmUp
 from mcmc_mpi.samplers.contract import Round, Sampler, State, Stretch
 from mcmc_mpi.samplers.mixture import table_shape
-from mcmc_mpi.samplers.mixture_fit import most_components
+from mcmc_mpi.samplers.mixture_fit import OUTER_COMPONENTS, most_components
 from mcmc_mpi.samplers.moves import Z, scratch_size
 from mcmc_mpi.samplers.unbounded import SPACE_COLUMNS
 from mcmc_mpi.storage.status import Report
@@ -31,8 +31,9 @@ class Auto(Sampler):
             "reach": self.per_chain(),
             "largest": self.per_chain(max(2, _LARGEST_RATIOS // count)),
         }
+        most = most_components(d)
         shared = {
-            "table": np.zeros(table_shape(most_components(d) + 1, d)),
+            "table": np.zeros(table_shape(most + 1 + OUTER_COMPONENTS * (most > 2), d)),
             "space": np.zeros((d, SPACE_COLUMNS)),
             "shares": np.zeros(len(kernel.SIZES)),
             "spreads": np.zeros(d),

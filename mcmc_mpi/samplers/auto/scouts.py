@@ -82,7 +82,7 @@ class Scouts:
         notes["scouted"] = not len(found)
         if len(found):
             notes["since"] = notes["round"] + 1
-            notes["cold_size"] = notes["rate"] = notes["quadratic"] = 0
+            notes["cold_calls"] = notes["cold_size"] = notes["rate"] = notes["quadratic"] = 0
         z, factor = to_unbounded(self.space, found[:, :-1])[0], mixture.factors[0]
         while len(z) and len(mixture.weights) < most_components(self.d):
             new = Mixture.single(z[0], 0.8 * factor, 5)

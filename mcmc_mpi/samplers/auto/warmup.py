@@ -11,9 +11,9 @@ from mcmc_mpi.samplers.auto.learning import Learner
 from mcmc_mpi.samplers.contract import Problem, Round, State
 from mcmc_mpi.samplers.importance import normalised, tempering_step
 from mcmc_mpi.samplers.mixture import Mixture
-from mcmc_mpi.samplers.mixture_fit import defended
+from mcmc_mpi.samplers.mixture_fit import defended, outer_tails
 from mcmc_mpi.samplers.moves import LOG_LIKELIHOOD, LOG_PRIOR, LOG_REFERENCE, Z
-from mcmc_mpi.samplers.unbounded import ABOVE, BELOW, KIND, to_unbounded
+from mcmc_mpi.samplers.unbounded import ABOVE, BELOW, KIND, LOWER, UPPER, to_unbounded
 
 _SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
 _MOST_ROUNDS = 400
@@ -81,6 +81,8 @@ class WarmUp:
             mixture.only([mixture.weights.argmax()]).pack(self.shared["table"])
             plan[kernel.SCOUTING] = _CLIMBING
             return Round(scouts.climb_steps(self.d), keep=False)
+        if done and self.beta == 1:
+            self.learner.note_shapes(self.problem.priors.proper)
         notes["peak_missed"] = done and self.scouts.misses_a_peak(mixture)
         self._share_moves(moves, done)
         slow = 1 if notes["drifted"] == notes["round"] else np.clip(0.1 / rate, 1, 3)
@@ -174,6 +176,9 @@ class WarmUp:
         spreads = np.hypot.reduce(factor, axis=1)
         logarithms = np.isin(self.space[:, KIND], (ABOVE, BELOW))
         far = np.abs(centre) + spreads > np.where(logarithms, math.log(_TOO_FAR), _TOO_FAR)
+        far |= (np.abs(self.chains["x"][..., None] - self.space[:, [LOWER, UPPER]]) < 1e-200).any(
+            (0, 2)
+        )
         return bool(self.beta == 1 and (far.any() or (factor.diagonal() < 1e-14 * spreads).any()))
 
     def _share_moves(self, moves: Floats, final: bool) -> None:
@@ -192,7 +197,12 @@ class WarmUp:
         chains, point, warmup = self.chains, self.chains["point"], self.problem.warmup
         # The worse the fit, the more is left to the component with heavy tails.
         defence = float(np.clip(0.25 * (1 - self.notes["rate"]), 0.04, 0.12))
-        defended(mixture, defence, 0.1 if done else 0.3).pack(self.shared["table"])
+        evenness = 0.1 if done else 0.3
+        proposal = defended(mixture, defence, evenness)
+        if len(mixture.weights) > 2:
+            proposal = defended(mixture, 0.6 * defence, evenness)
+            proposal = proposal.joined(outer_tails(mixture), 0.5 * defence)
+        proposal.pack(self.shared["table"])
         self.shared["spreads"][:] = np.hypot.reduce(mixture.envelope()[1], axis=1)
         point[:, Z:] = to_unbounded(self.space, chains["x"])[0]
         point[:, LOG_PRIOR] = chains["log_prior"]

@@ -1,0 +1,93 @@
+"""The parts of a learned proposal: maps, mixtures, fits and importance weights."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.stats as st
+from hypothesis import given
+from hypothesis import strategies as some
+
+from mcmc_mpi.samplers import importance, moves, unbounded
+from mcmc_mpi.samplers.auto.quadratic import fit_quadratic, points_needed
+from mcmc_mpi.samplers.mixture import Mixture, table_shape
+from mcmc_mpi.samplers.mixture_fit import Sample, fit
+
+MAPS = [
+    (unbounded.IDENTITY, -math.inf, math.inf),
+    (unbounded.ABOVE, 0, math.inf),
+    (unbounded.BELOW, -math.inf, 3),
+    (unbounded.PROBIT, -1e20, 1e20),
+    (unbounded.PROBIT, 0, 1e-20),
+    (unbounded.ROOT_ABOVE, 0, math.inf),
+    (unbounded.ROOT_BELOW, -math.inf, 0),
+]
+
+
+@given(some.sampled_from(MAPS), some.floats(-4, 4))
+def test_a_map_inverts_and_knows_its_slope(row, z):
+    space = np.array([[*row, 0, 0]], float)
+    z = {unbounded.ROOT_ABOVE: abs(z) + 0.1, unbounded.ROOT_BELOW: -abs(z) - 0.1}.get(row[0], z)
+    x = np.empty((3, 1))
+    logs = [unbounded.to_bounded(space, np.array([z + 1e-4 * (i - 1)]), x[i]) for i in range(3)]
+    back, log_jacobian = unbounded.to_unbounded(space, x[1:2])
+    assert back[0, 0] == pytest.approx(z, abs=1e-10)
+    assert log_jacobian[0] == pytest.approx(logs[1], abs=1e-9)
+    assert math.log(abs(x[2, 0] - x[0, 0]) / 2e-4) == pytest.approx(logs[1], abs=1e-5)
+
+
+@given(some.integers(1, 9), some.integers(1, 4), some.integers(0, 99))
+def test_both_densities_agree_with_scipy(d, count, seed):
+    random = np.random.default_rng(seed)
+    factors = np.tril(random.normal(0, 0.3, (count, d, d)), -1) + np.eye(d) * random.uniform(
+        1, 2, d
+    )
+    weights, dofs = random.dirichlet(np.ones(count)), random.uniform(1, 50, count)
+    mixture = Mixture(weights, random.normal(size=(count, d)), factors, dofs)
+    z, table = 2 * random.normal(size=d), np.zeros(table_shape(5, d))
+    exact = sum(
+        w * st.multivariate_t(m, f @ f.T, v).pdf(z) for w, m, f, v in zip(*mixture, strict=True)
+    )
+    mixture.pack(table)
+    scratch = np.empty(moves.scratch_size(table, d))
+    assert moves.log_mixture(table, z, scratch) == pytest.approx(math.log(exact))
+    assert Mixture.unpack(table).log_density(z[:, None])[0] == pytest.approx(math.log(exact))
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
+def test_a_fit_finds_two_modes_and_their_weights(scale):
+    random = np.random.default_rng(0)
+    upper = random.random(3000) < 0.5
+    z = random.normal(size=(3000, 4)) + 12 * upper[:, None]
+    log_target = -0.5 * ((z - 12 * upper[:, None]) ** 2).sum(axis=1) + math.log(3) * upper
+    sample = Sample(z * scale, np.where(upper, 0.9, 0.3), np.arange(3000) % 4 == 0, log_target)
+    start = Mixture.single(np.zeros(4), 5 * scale * np.eye(4), 10)
+    for _ in range(4):
+        start, final = fit(sample, start, 8, random)
+    assert final.weights[final.means[:, 0] > 6 * scale].sum() == pytest.approx(0.75, abs=0.03)
+    assert np.abs(final.factors).max() < 1.5 * scale
+
+
+@pytest.mark.parametrize("d", [3, 30, 150])
+def test_a_quadratic_fit_recovers_a_gaussian_from_afar(d):
+    random = np.random.default_rng(d)
+    mean, sd = random.normal(5, 1, d), np.geomspace(0.1, 10, d)
+    points = random.normal(size=(points_needed(d), d))
+    found = fit_quadratic(points, -0.5 * (((points - mean) / sd) ** 2).sum(axis=1))
+    assert np.allclose(np.hypot.reduce(found.gaussian.factors[0], axis=1), sd, rtol=0.1)
+    assert np.abs((found.gaussian.means[0] - mean) / sd).max() < 0.1
+    assert fit_quadratic(points, points[:, 0] ** 2) is None
+
+
+@pytest.mark.parametrize("shape", [0.2, 0.9])
+def test_the_tail_shape_of_pareto_weights(shape):
+    weights = st.genpareto(shape).rvs(4000, random_state=0)
+    error = (1 + shape) / math.sqrt(4000)
+    assert importance.tail_shape(np.log(weights)) == pytest.approx(shape, abs=4 * error)
+
+
+def test_a_tempering_step_keeps_the_share_asked_for():
+    slopes = 1e12 * np.random.default_rng(0).normal(size=5000)
+    step = importance.tempering_step(np.ones(5000), slopes, 0.5, 1)
+    kept = importance.effective_size(importance.normalised(step * slopes)) / 5000
+    assert kept == pytest.approx(0.5, abs=0.03)
