@@ -136,7 +136,8 @@ def calls_part(suite, seeds, peers):
         evidence = max(abs((one.log_evidence or np.inf) - posterior.log_evidence) for one in runs)
         ratios.append(calls / nautilus)
         print(f"| {name} | {calls:,.0f} | {nautilus:,} | {ratios[-1]:.2f} | {ess:,.0f} "
-              f"| {best:,.0f} | {ess / best:.1f} | {mean:.3f} | {sd:.1%} | {evidence:.3f} |")  # fmt: skip
+              f"| {best:,.0f} | {ess / best:.1f} | {mean:.3f} "
+              f"| {sd:.1%} | {evidence:.3f} |")  # fmt: skip
 
     print("\n| What | Measured | Target |\n|---|---|---|")
     print(f"| Calls against nautilus, geometric mean | {st.gmean(ratios):.2f} | 0.5 |")

@@ -12,11 +12,11 @@ import scipy.stats as st
 
 sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parents[1])]
 
-from benchmark_auto import run
+from benchmark_auto import run  # noqa: E402
 
-import mcmc_mpi as mm
-from scripts import posteriors
-from tests.samplers.exact import LIMIT, quantile_errors
+import mcmc_mpi as mm  # noqa: E402
+from scripts import posteriors  # noqa: E402
+from tests.samplers.exact import LIMIT, quantile_errors  # noqa: E402
 
 CAP = 12_500  # Draws a chain: a tenth of the default, at which hopeless runs take long.
 TIMES = np.linspace(0, 4, 12)

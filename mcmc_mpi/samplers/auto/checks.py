@@ -57,7 +57,8 @@ def report(problem: Problem, state: State) -> Report:
     }
     if math.isfinite(seen.shape):
         found.statistics["importance_tail_shape"] = seen.shape
-    heavy = seen.shape > _HEAVY_TAIL and seen.size < _UNEVEN * seen.drawn
+    uneven = seen.size < _UNEVEN * seen.drawn
+    heavy = uneven and seen.shape > _HEAVY_TAIL
     if notes["runaway"]:
         found.statistics["hopeless"] = 1.0
         found.warnings.append(
@@ -88,20 +89,21 @@ def report(problem: Problem, state: State) -> Report:
             f"The ratios of posterior to proposal have a heavy tail (shape {seen.shape:.2f}, "
             f"should be under {_HEAVY_TAIL}), so all chains may miss the same region. {_ADVICE}"
         )
-    if notes["hurried"] or problem.warmup == 0:
+    hurried = bool(notes["hurried"] or problem.warmup == 0)
+    if hurried:
         found.notes.append(
-            "--warmup was too short to search the priors with care. Leave it out, and warm-up "
-            "takes as long as it needs."
+            "--warmup was too short to search the priors with care, so a mode may be missing. "
+            "Leave it out, and warm-up takes as long as it needs."
         )
-    _add_evidence(found, problem, seen, heavy)
+    _add_evidence(found, problem, seen, heavy or (hurried and uneven))
     return found
 
 
-def _add_evidence(found: Report, problem: Problem, seen: Ratios, heavy: bool) -> None:
+def _add_evidence(found: Report, problem: Problem, seen: Ratios, doubtful: bool) -> None:
     if not problem.priors.proper.all():
         name = problem.names[int(problem.priors.proper.argmin())]
         found.notes.append(f"There is no log evidence, as the prior of {name} is improper.")
-    elif found.warnings or heavy or seen.size < _EVIDENCE_SIZE:
+    elif found.warnings or doubtful or seen.size < _EVIDENCE_SIZE:
         found.notes.append(
             f"The log evidence cannot be trusted and is left out: it rests on {seen.size:,.0f} "
             f"effective proposals of {seen.drawn:,.0f}. Use more draws, or --sampler tempering."

@@ -26,7 +26,8 @@ NOTES = np.dtype(
             "quadratic",  # Whether the mixture came from one.
             "hurried",  # Whether --warmup forced the cooling.
             "scoutings",
-            "scouted",  # Whether the last scouts found nothing new.
+            "fruitless",  # Scoutings in a row that found nothing new,
+            "scouted",  # and whether those are enough.
             "peaks",  # The rows in use of the array of that name,
             "candidates",  # the further rows that await the search for a valley,
             "peak_missed",  # and whether the final proposal leaves a peak out.
@@ -41,7 +42,7 @@ _NEARLY_EXACT = 0.5  # Nats.
 
 
 def private_arrays(d: int) -> Arrays:
-    rows = max(min(12_288, max(8_192, 120 * d), 2**21 // d), points_needed(d))
+    rows = max(min(16_384, 2**21 // d), points_needed(d))
     return {
         "trials": np.zeros((rows, X + d)),
         "states": np.zeros((rows // 2, X + d)),

@@ -15,7 +15,8 @@ from mcmc_mpi.samplers.moves import LOG_JACOBIAN, LOG_LIKELIHOOD, LOG_PRIOR, Z
 from mcmc_mpi.samplers.unbounded import to_bounded, to_unbounded
 
 MOST_DIMENSIONS = 20
-_MOST_SCOUTS = 64
+_MOST_SCOUTS = 256
+_PATIENCE = 3  # Fruitless climbs in a row that end the search, once there are several modes.
 _UNCOVERED = 7.0  # Nats by which a peak's ratio to the mixture exceeds that of the chains.
 _TOO_LOW = 3.0  # Nats below the chains' usual density, at which a peak is of no interest.
 _VALLEY = 8.0  # Nats below that density, somewhere on the way to a known mode.
@@ -23,7 +24,7 @@ _ON_THE_WAY = 0.38  # Not halfway, where evenly spaced modes have another peak.
 
 
 def climb_steps(d: int) -> int:
-    return 20 + 10 * d
+    return max(20 + 10 * d, min(2 * d * d, 20 * d))
 
 
 class Scouts:
@@ -47,8 +48,9 @@ class Scouts:
             return False
         heights, count = density + log_jacobian, min(len(self.points), _MOST_SCOUTS)
         steepness = (heights.max() - heights[far]) / distances[far]
-        surprising = far[np.argsort(steepness, kind="stable")[: count - count // 3]]
-        chosen = np.concatenate([surprising, self.learner.generator.choice(far, count // 3)])
+        by_chance = count if self.notes["fruitless"] else count // 3
+        surprising = far[np.argsort(steepness, kind="stable")[: count - by_chance]]
+        chosen = np.concatenate([surprising, self.learner.generator.choice(far, by_chance)])
         self._place(z[chosen], density[chosen], 0.4 * np.sqrt(distances[chosen]) / self.d)
         return True
 
@@ -79,7 +81,9 @@ class Scouts:
         found = self.peaks[first : first + count][apart]
         self.peaks[first : first + len(found)] = found
         notes["peaks"] += len(found)
-        notes["scouted"] = not len(found)
+        notes["fruitless"] = 0 if len(found) else notes["fruitless"] + 1
+        several = notes["peaks"] or _has_gaps(mixture)
+        notes["scouted"] = notes["fruitless"] >= (_PATIENCE if several else 1)
         if len(found):
             notes["since"] = notes["round"] + 1
             notes["cold_calls"] = notes["cold_size"] = notes["rate"] = notes["quadratic"] = 0
@@ -107,6 +111,13 @@ class Scouts:
         high = heights > np.median(home_heights) - _TOO_LOW
         missed = np.flatnonzero(high & (heights - mixture.log_density(z.T) > usual + _UNCOVERED))
         return missed[np.argsort(-heights[missed], kind="stable")]
+
+
+def _has_gaps(mixture: Mixture) -> bool:
+    """Whether the components fall into groups that do not touch."""
+    distances = mixture.distances(mixture.means.T)
+    touching = np.minimum(distances, distances.T) < 50 + 5 * mixture.means.shape[1]
+    return not np.linalg.matrix_power(touching, len(touching)).all()
 
 
 def _heights(points: Floats) -> Floats:

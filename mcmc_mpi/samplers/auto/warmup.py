@@ -19,7 +19,7 @@ _SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
 _MOST_ROUNDS = 400
 _USUAL_ESS = 8_000  # A round must save its own calls in a run of this length.
 _MANY_DIMENSIONS = 12
-_MOST_SCOUTINGS = 4
+_MOST_SCOUTINGS = 10
 _CLIMBING, _PROBING = 1, 2
 _TOO_FAR = 1e100
 
@@ -43,7 +43,9 @@ class WarmUp:
         local = 0.1 if self.problem.has_initial or self.problem.warmup == 0 else 0.02
         self.shared["shares"][:] = local
         self.shared["shares"][0] = 1 - local * (len(kernel.SIZES) - 1)
-        return self._next_round(mixture, self.usual_calls, done=self.problem.warmup == 0)
+        # Draws from the priors are the scouts' best chance, and slopes get rarer as d grows.
+        calls = self.usual_calls * (3 if 7 <= self.d <= scouts.MOST_DIMENSIONS else 1)
+        return self._next_round(mixture, calls, done=self.problem.warmup == 0)
 
     def adapt(self) -> Round:
         notes, plan = self.notes, self.shared["plan"]
