@@ -17,6 +17,9 @@ SPACE_COLUMNS = 5
 # With the identity and the cube roots, some z lie beyond a bound. Those cost no call of the model.
 IDENTITY, ABOVE, BELOW, PROBIT, ROOT_ABOVE, ROOT_BELOW = range(6)
 REFERENCE_DOF = 4.0
+# Heavy tails in z reach values whose powers overflow or vanish in a model. A point nearer to a
+# bound than 1 / FARTHEST, or farther from its only one than FARTHEST, is put on it: zero density.
+FARTHEST = 1e75
 
 _ROOT_HALF = math.sqrt(0.5)
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
@@ -53,6 +56,7 @@ def to_bounded(space: Floats, z: Floats, x: Floats) -> float:
                 x[j] = (0.5 * lower + 0.5 * upper) + half * math.erf(z[j] * _ROOT_HALF)
             else:
                 gap = half * math.erfc(abs(z[j]) * _ROOT_HALF)
+                gap = gap if gap > 1 / FARTHEST else 0.0
                 x[j] = lower + gap if z[j] < 0 else upper - gap
             log_jacobian += _probit_slope(half, z[j])
         elif kind >= ROOT_ABOVE:
@@ -60,7 +64,7 @@ def to_bounded(space: Floats, z: Floats, x: Floats) -> float:
             x[j] = lower + gap if kind == ROOT_ABOVE else upper + gap
             log_jacobian += math.log(3.0 * z[j] * z[j])
         else:
-            gap = math.exp(z[j])
+            gap = math.exp(z[j]) if abs(z[j]) < math.log(FARTHEST) else 0.0
             x[j] = lower + gap if kind == ABOVE else upper - gap
             log_jacobian += z[j]
     return log_jacobian

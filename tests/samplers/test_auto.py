@@ -8,6 +8,7 @@ import pytest
 import scipy.stats as st
 
 import mcmc_mpi as mm
+from mcmc_mpi.samplers import unbounded
 from scripts import calibration, posteriors
 from scripts.posteriors import POSITIVE, REAL
 from tests.samplers.exact import LIMIT, mean_error, quantile_errors
@@ -92,6 +93,13 @@ def test_a_likelihood_that_is_zero_almost_everywhere(sample):
     result = sample(model)
     assert result.converged and mean_error(result.draws[..., 0], 0.3 / 4) < LIMIT
     assert abs(result.log_evidence - math.log(0.3**3 / 6)) < LIMIT * result.log_evidence_error
+
+
+def test_heavy_tails_never_reach_values_whose_powers_break_a_model():
+    space, x = np.array([[unbounded.ABOVE, 0, math.inf, 0, 0]]), np.empty(1)
+    for z in -400.0, 400.0:
+        unbounded.to_bounded(space, np.array([z]), x)
+        assert x[0] == 0  # On the bound, where the model is not called.
 
 
 def test_an_unbiased_noisy_likelihood(sample):

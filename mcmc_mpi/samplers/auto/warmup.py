@@ -13,7 +13,7 @@ from mcmc_mpi.samplers.importance import normalised, tempering_step
 from mcmc_mpi.samplers.mixture import Mixture
 from mcmc_mpi.samplers.mixture_fit import defended, outer_tails
 from mcmc_mpi.samplers.moves import LOG_LIKELIHOOD, LOG_PRIOR, LOG_REFERENCE, Z
-from mcmc_mpi.samplers.unbounded import ABOVE, BELOW, KIND, LOWER, UPPER, to_unbounded
+from mcmc_mpi.samplers.unbounded import ABOVE, BELOW, FARTHEST, KIND, LOWER, UPPER, to_unbounded
 
 _SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
 _MOST_ROUNDS = 400
@@ -21,7 +21,7 @@ _USUAL_ESS = 8_000  # A round must save its own calls in a run of this length.
 _MANY_DIMENSIONS = 12
 _MOST_SCOUTINGS = 10
 _CLIMBING, _PROBING = 1, 2
-_TOO_FAR = 1e100
+_TOO_FAR = 1e-10 * FARTHEST
 
 
 class WarmUp:
@@ -178,9 +178,9 @@ class WarmUp:
         spreads = np.hypot.reduce(factor, axis=1)
         logarithms = np.isin(self.space[:, KIND], (ABOVE, BELOW))
         far = np.abs(centre) + spreads > np.where(logarithms, math.log(_TOO_FAR), _TOO_FAR)
-        far |= (np.abs(self.chains["x"][..., None] - self.space[:, [LOWER, UPPER]]) < 1e-200).any(
-            (0, 2)
-        )
+        far |= (
+            np.abs(self.chains["x"][..., None] - self.space[:, [LOWER, UPPER]]) < 1 / _TOO_FAR
+        ).any((0, 2))
         return bool(self.beta == 1 and (far.any() or (factor.diagonal() < 1e-14 * spreads).any()))
 
     def _share_moves(self, moves: Floats, final: bool) -> None:
