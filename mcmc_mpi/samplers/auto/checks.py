@@ -75,8 +75,8 @@ def report(problem: Problem, state: State) -> Report:
     elif notes["peak_missed"]:
         found.statistics["hopeless"] = 1.0
         found.warnings.append(
-            "Warm-up found a peak of the posterior that the proposal does not cover, so the draws "
-            "may leave out a mode. Use --sampler tempering."
+            "Warm-up found many separate modes, or one that the proposal does not cover, so the "
+            "draws may leave some out. Use --sampler tempering."
         )
     elif longest**2 > _LONGEST_SHARE * watch[:, kernel.SQUARED_WAITS].sum() and longest > 10:
         found.warnings.append(

@@ -16,6 +16,7 @@ from mcmc_mpi.samplers.unbounded import to_bounded, to_unbounded
 
 MOST_DIMENSIONS = 20
 _MOST_SCOUTS = 256
+_MOST_MODES = 8  # Among more, some are likely to have been missed.
 _PATIENCE = 3  # Fruitless climbs in a row that end the search, once there are several modes.
 _UNCOVERED = 7.0  # Nats by which a peak's ratio to the mixture exceeds that of the chains.
 _TOO_LOW = 3.0  # Nats below the chains' usual density, at which a peak is of no interest.
@@ -82,7 +83,7 @@ class Scouts:
         self.peaks[first : first + len(found)] = found
         notes["peaks"] += len(found)
         notes["fruitless"] = 0 if len(found) else notes["fruitless"] + 1
-        several = notes["peaks"] or _has_gaps(mixture)
+        several = notes["peaks"] or _modes(mixture) > 1
         notes["scouted"] = notes["fruitless"] >= (_PATIENCE if several else 1)
         if len(found):
             notes["since"] = notes["round"] + 1
@@ -96,6 +97,8 @@ class Scouts:
         return mixture
 
     def misses_a_peak(self, mixture: Mixture) -> bool:
+        if _modes(mixture) > _MOST_MODES:
+            return True
         peaks = self.peaks[: int(self.notes["peaks"])]
         z, log_jacobian = to_unbounded(self.space, peaks[:, :-1])
         return len(z) > 0 and len(self._uncovered(z, peaks[:, -1] + log_jacobian, mixture)) > 0
@@ -113,11 +116,11 @@ class Scouts:
         return missed[np.argsort(-heights[missed], kind="stable")]
 
 
-def _has_gaps(mixture: Mixture) -> bool:
-    """Whether the components fall into groups that do not touch."""
+def _modes(mixture: Mixture) -> int:
+    """The number of groups of components that do not touch."""
     distances = mixture.distances(mixture.means.T)
     touching = np.minimum(distances, distances.T) < 50 + 5 * mixture.means.shape[1]
-    return not np.linalg.matrix_power(touching, len(touching)).all()
+    return len(np.unique(np.linalg.matrix_power(touching, len(touching)), axis=0))
 
 
 def _heights(points: Floats) -> Floats:

@@ -26,6 +26,8 @@ def neck(z: Floats, heights: Floats, weights: Floats) -> int | None:
     """
     size = weights.sum()
     shares = weights / size
+    # A few early states, far below the rest, would outweigh all others in their slice.
+    heights = np.maximum(heights, np.quantile(heights, 0.05, weights=shares, method="inverted_cdf"))
     heights = heights - shares @ heights
     noise = np.sqrt(z.shape[1] / 2 / (size * _SLICES[0]))
     rises = np.zeros(z.shape[1])

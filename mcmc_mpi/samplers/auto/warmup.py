@@ -83,7 +83,7 @@ class WarmUp:
             mixture.only([mixture.weights.argmax()]).pack(self.shared["table"])
             plan[kernel.SCOUTING] = _CLIMBING
             return Round(scouts.climb_steps(self.d), keep=False)
-        if done and self.beta == 1:
+        if done and self.beta == 1 and not (notes["quadratic"] and acceptance > 0.7):
             self.learner.note_shapes(self.problem.priors.proper)
         notes["peak_missed"] = done and self.scouts.misses_a_peak(mixture)
         self._share_moves(moves, done)
