@@ -139,16 +139,16 @@ def suite(options):
 
 
 def choice(options):
-    """Default runs, capped at 10,000 draws a chain."""
+    """Default runs, capped at 10,000 draws a chain, or 50,000 for HYMOD."""
     samplers = "auto", "ram", "dream", "tempering"
     table("Efficiency (right / flagged / wrong)", *samplers)
     targets = {"hymod": functools.partial(posteriors.hymod, options.data), **posteriors.MULTIMODAL}
     for name, build in targets.items():
-        posterior, cells = build(), []
+        posterior, cells, cap = build(), [], 50_000 if name == "hymod" else 10_000
         for sampler in samplers:
             rates, flagged, wrong = [], 0, 0
             for seed in range(options.seeds or (3 if name == "hymod" else 5)):
-                result = sample(posterior, sampler, seed, ess=2000, draws=10_000)
+                result = sample(posterior, sampler, seed, ess=2000, draws=cap)
                 if not result.converged:
                     flagged += 1
                 elif is_right(posterior, result.draws, tolerance=0.05):
@@ -178,11 +178,12 @@ def metered(posterior):
     return log_likelihood, model.priors.lower, model.priors.upper
 
 
-def run_dream(log_likelihood, lower, upper, calls, seed):
+def run_dream(log_likelihood, lower, upper, calls, seed, chains=16):
     """As the peers are run: the first half is warm-up."""
     model = mm.Model(log_likelihood, {"x": list(zip(lower, upper, strict=True))})
-    half = calls // 32
-    return mm.sample(model, sampler="dream", warmup=half, draws=half, seed=seed, quiet=True).draws
+    half = calls // (2 * chains)
+    options = {"chains": chains, "warmup": half, "draws": half, "seed": seed}
+    return mm.sample(model, sampler="dream", quiet=True, **options).draws
 
 
 def measure(run, problem, calls, seed):
@@ -203,10 +204,11 @@ def compare(posterior, run, calls, seeds):
 
 def dream(options):
     """HYMOD, 30,000 calls, the first half dropped."""
-    table("Sampler", "Efficiency", "Right", "dream's ratio (wanted 1 or more)")
+    table("Sampler", "Efficiency", "Right", "Ratio of dream with 7 chains (wanted 1 or more)")
     posterior, seeds = posteriors.hymod(options.data), options.seeds or 3
-    ours, right = compare(posterior, run_dream, 30_000, seeds)
-    row("dream", f"{ours:.1f}", right, "")
+    for chains in 16, 7:  # The default, and as many as spotpy has.
+        ours, right = compare(posterior, functools.partial(run_dream, chains=chains), 30_000, seeds)
+        row(f"dream, {chains} chains", f"{ours:.1f}", right, "")
     for name, run in ("spotpy", modes_peers.run_spotpy), ("PyDREAM", modes_peers.run_pydream):
         if name == "PyDREAM" and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
             row(name, "needs NumPy older than 2.4", "", "")

@@ -74,21 +74,13 @@ def test_moments_and_evidence(shape, options):
     np.testing.assert_array_equal(result["shifted"], result.draws[..., 0] + 1)
 
 
-def test_swaps_that_misjudge_the_likelihood_fail(monkeypatch):
+def test_a_kernel_that_is_a_tenth_too_hot_fails(monkeypatch):
     advance = Tempering.advance
 
     def broken(self, chains, shared, target, stretch):
-        for step in range(stretch.steps):
-            kept = int(stretch.until_kept == 1)
-            one = stretch._replace(
-                step=stretch.step + step, steps=1, slot=stretch.slot + step * kept
-            )
-            advance(self, chains, shared, target, one._replace(until_kept=2 - kept))
-            # Every fifth step, the two coldest rungs swap whatever their likelihoods.
-            if kept and one.step % 5 == 0:
-                pair = shared["span"][kernel.RUNGS] - np.array([1, 2])
-                chains["order"][:, pair] = chains["order"][:, pair[::-1]]
-                chains["points"][..., kernel.LOG_MIXTURE] = math.nan
+        rows = shared["rows"].copy()
+        rows[:, kernel.BETA] *= 0.9
+        advance(self, chains, shared | {"rows": rows}, target, stretch)
 
     model, _, mean, variance = bell_under_normal_priors()
     monkeypatch.setattr(Tempering, "advance", broken)
