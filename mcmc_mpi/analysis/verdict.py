@@ -52,6 +52,7 @@ def assess(stored: Stored) -> Assessment:
     tolerated = DISTORTING_SHARE * calls
     distorted = lost > tolerated
     hopeless = lost > tolerated + 6 * math.sqrt(tolerated) + 10  # Far beyond chance.
+    hopeless |= status.report.hopeless
     converged = status.complete and not (problems or distorted or status.report.warnings)
 
     warnings = []
@@ -61,13 +62,13 @@ def assess(stored: Stored) -> Assessment:
             f"The run is {stage}. If it has stopped, run the same command again to resume it."
         )
     elif status.capped and hopeless:
-        warnings.append("The run stopped: more draws cannot make up for the model's lost calls.")
+        warnings.append("The run stopped without converging, since more draws cannot help.")
     elif status.capped and not converged:
         warnings.append(
             f"The run reached its cap of {stored.draws:,} draws a chain without converging. "
             "A larger --draws raises the cap and extends the run."
         )
-    if status.complete or stored.draws:
+    if (status.complete or stored.draws) and not status.report.hopeless:
         warnings += problems
     warnings += status.report.warnings
     warnings += _lost_calls(status, list(found), distorted)

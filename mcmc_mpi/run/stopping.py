@@ -43,8 +43,7 @@ class StopRule:
             found = assess(view(dataclasses.replace(status, complete=True)))
             status.position["ess"] = found.min_ess_bulk if found.min_ess_bulk > 0 else 0.0
             if not (found.converged and found.min_ess_bulk >= self.ess):
-                hopeless = found.hopeless or status.report.statistics.get("hopeless")
-                if status.draws < self.cap and not hopeless:
+                if status.draws < self.cap and not found.hopeless:
                     return self._after(status.draws, found.shortfall)
                 status.capped = True
         status.complete = True

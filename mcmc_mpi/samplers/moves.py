@@ -16,7 +16,7 @@ from mcmc_mpi.arrays import Floats, Words
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.streams import gamma, normal_pair, uniform
 from mcmc_mpi.samplers.mixture import DOF, LOG_CONSTANT, MEAN, WEIGHT
-from mcmc_mpi.samplers.unbounded import log_reference, to_bounded
+from mcmc_mpi.samplers.unbounded import is_leap, log_reference, to_bounded
 
 LOG_PRIOR, LOG_LIKELIHOOD, LOG_JACOBIAN, LOG_REFERENCE, LOG_MIXTURE, Z = range(6)
 INDEPENDENT = 1.0  # The step size at which a proposal forgets the current point.
@@ -108,6 +108,8 @@ def propose(
         _add_multiple(spread * scratch[j], row, MEAN + d + j * d + j, x, j, d - j)
         trial[Z + j] = x[j] + (point[Z + j] if local else row[MEAN + j])
     locate(table, space, trial, x, scratch)
+    if is_leap(space, point[Z:], trial[Z:]):
+        x[0] = math.nan
 
 
 @inline

@@ -21,6 +21,7 @@ REFERENCE_DOF = 4.0
 # bound than 1 / FARTHEST, or farther from its only one than FARTHEST, is put on it: zero density.
 FARTHEST = 1e75
 
+_LONGEST_LEAP = 50 * math.log(10)
 _ROOT_HALF = math.sqrt(0.5)
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
@@ -68,6 +69,24 @@ def to_bounded(space: Floats, z: Floats, x: Floats) -> float:
             x[j] = lower + gap if kind == ABOVE else upper - gap
             log_jacobian += z[j]
     return log_jacobian
+
+
+@lean_kernel
+def is_leap(space: Floats, z: Floats, other: Floats) -> bool:
+    """Whether a distance from a bound changes by over 50 orders of magnitude.
+
+    Heavy tails propose such values now and then, and they overflow in users' models. The test is
+    symmetric, so refusing these moves keeps a kernel reversible.
+    """
+    for j in range(len(z)):
+        change = 0.0
+        if space[j, KIND] == PROBIT:
+            change = 0.5 * (z[j] * z[j] - other[j] * other[j])
+        elif ABOVE <= space[j, KIND] <= BELOW:
+            change = z[j] - other[j]
+        if abs(change) > _LONGEST_LEAP:
+            return True
+    return False
 
 
 @lean_kernel

@@ -31,6 +31,7 @@ class Report:
     """What the sampler's own checks found."""
 
     warnings: list[str] = field(default_factory=list)  # Any of these means not converged.
+    hopeless: bool = False  # More draws cannot lift the warnings.
     notes: list[str] = field(default_factory=list)  # Shown, but no bar to convergence.
     statistics: dict[str, float | list[float]] = field(default_factory=dict)
     log_evidence: float | None = None

@@ -181,7 +181,7 @@ class Writer:
                 if self._open is not None and kept > 0:
                     old = self._open.file[dataset.name]
                     slab[:, :kept] = old[(slice(None), slice(start, start + kept), *index)]
-                dataset[(slice(None), slice(start, start + length), *index)] = slab
+                dataset[(slice(None), slice(start, start + slab.shape[1]), *index)] = slab
                 poll()
 
     def _put_in_place(self, stream: IO[bytes], path: Path) -> None:

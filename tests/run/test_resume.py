@@ -6,6 +6,7 @@ import os
 import signal
 
 import arviz as az
+import numba
 import numpy as np
 import pytest
 import xarray as xr
@@ -89,6 +90,12 @@ def test_a_finished_run_is_left_alone_and_more_draws_extend_it(path):
         assert reader["a"].dims == ("chain", "draw")
     assert_same_run(longer, mm.sample(MODEL, **SHORT | {"draws": 250}))
     assert os.listdir(path.parent) == ["fit.h5"]
+
+
+def test_a_run_in_memory_outgrows_its_room(path):
+    options = SHORT | {"draws": None, "ess": 20_000}
+    model = mm.Model(numba.njit(lambda x: -np.sum(x * x)), BOX)
+    assert_same_run(mm.sample(model, **options), mm.sample(model, output=path, **options))
 
 
 def test_a_larger_ess_extends_to_the_same_end(path):

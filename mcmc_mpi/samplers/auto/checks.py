@@ -59,21 +59,19 @@ def report(problem: Problem, state: State) -> Report:
         found.statistics["importance_tail_shape"] = seen.shape
     uneven = seen.size < _UNEVEN * seen.drawn
     heavy = uneven and seen.shape > _HEAVY_TAIL
+    found.hopeless = bool(notes["runaway"] or notes["neck"] or notes["peak_missed"])
     if notes["runaway"]:
-        found.statistics["hopeless"] = 1.0
         found.warnings.append(
             "The posterior seems improper: in warm-up the chains never stopped spreading. Give "
             "finite bounds or proper priors to the parameters that the data do not constrain."
         )
     elif notes["neck"]:
-        found.statistics["hopeless"] = 1.0
         found.warnings.append(
             f"The posterior narrows like a funnel along {problem.names[int(notes['neck']) - 1]}, "
             "and the chains may all miss its neck. Write the parameters that it scales in "
             "non-centred form: theta = mu + tau * eta, with a standard normal prior on eta."
         )
     elif notes["peak_missed"]:
-        found.statistics["hopeless"] = 1.0
         found.warnings.append(
             "Warm-up found many separate modes, or one that the proposal does not cover, so the "
             "draws may leave some out. Use --sampler tempering."

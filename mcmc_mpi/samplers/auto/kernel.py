@@ -8,7 +8,7 @@ import numpy as np
 from mcmc_mpi.arrays import Floats, Words
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.streams import normal_pair, uniform
-from mcmc_mpi.model.target import Target, evaluate_places
+from mcmc_mpi.model.target import Target, evaluate_places, out_of_time
 from mcmc_mpi.samplers.contract import Stretch, copy, keep
 from mcmc_mpi.samplers.mixture import MEAN
 from mcmc_mpi.samplers.moves import (
@@ -72,6 +72,8 @@ def advance(
     for chain in range(count):
         locate(table, space, chains.point[chain], work.x[chain], work.scratch)
     for step in range(stretch.steps):
+        if out_of_time(target, step):
+            return
         for chain in range(count):
             stream, trial, x = chains.stream[chain], work.trials[chain], work.x[chain]
             level, chance = 0, uniform(stream) - proposal.shares[0]
@@ -124,7 +126,9 @@ def climb(chains: Chains, proposal: Proposal, work: Work, target: Target, steps:
     table, space = proposal.table, proposal.space
     for chain in range(count):
         locate(table, space, chains.point[chain], work.x[chain], work.scratch)
-    for _ in range(steps):
+    for step in range(steps):
+        if out_of_time(target, step):
+            return
         for chain in range(count):
             trial = work.trials[chain, : Z + d]
             copy(chains.point[chain], trial)
