@@ -75,13 +75,23 @@ def defended(mixture: Mixture, share: float, evenness: float) -> Mixture:
 
 
 def outer_tails(mixture: Mixture) -> Mixture:
-    """Heavy-tailed copies of the outermost components, through which curved tails leave."""
-    offsets = Mixture.single(*mixture.envelope(), 1).distances(mixture.means.T)[0]
-    order = np.argsort(-offsets, kind="stable")
-    count = 2 + int(np.searchsorted(mixture.weights[order].cumsum(), 0.03))
-    outer = mixture.only(order[: min(count, OUTER_COMPONENTS)])
-    ones = np.ones_like(outer.dofs)
-    return Mixture(ones / len(ones), outer.means, 1.6 * outer.factors, 2 * ones)
+    """Heavy-tailed components beyond the outermost ones, through which curved tails leave."""
+    centre, factor = mixture.envelope()
+    inverse = invert(factor)
+    places = (mixture.means - centre) @ inverse.T
+    gaps = np.square(places).sum(axis=1)
+    count = 3 + int(np.searchsorted(mixture.weights[np.argsort(-gaps)].cumsum(), 0.03))
+    chosen = []
+    # Each is the farthest from those before, or one long tail would take them all.
+    for _ in range(min(count, OUTER_COMPONENTS, len(gaps))):
+        chosen.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, np.square(places - places[chosen[-1]]).sum(axis=1))
+    outer, ones = mixture.only(chosen), np.ones(len(chosen))
+    # Two standard deviations further out, along the component's own shape.
+    outward = np.einsum("kji,kj->ki", inverse @ outer.factors, places[chosen])
+    outward /= np.linalg.norm(outward, axis=1, keepdims=True) + 1e-300
+    means = outer.means + 2 * np.einsum("kij,kj->ki", outer.factors, outward)
+    return Mixture(ones / len(ones), means, 2.5 * outer.factors, 2 * ones)
 
 
 def _within(weights: Floats, scales: Floats) -> Floats:

@@ -9,6 +9,8 @@ import scipy.stats as st
 
 import mcmc_mpi as mm
 from mcmc_mpi.samplers import unbounded
+from mcmc_mpi.samplers.auto import history, learning
+from mcmc_mpi.samplers.mixture import Mixture
 from scripts import calibration, posteriors
 from scripts.posteriors import POSITIVE, REAL
 from tests.samplers.exact import LIMIT, mean_error, quantile_errors
@@ -163,3 +165,15 @@ def test_simulation_based_calibration_passes_and_can_fail():
     overconfident = numba.njit(lambda x, data: 25 * decay(x, data))
     assert worst(calibration.calibration_ranks(25)) > 1e-3
     assert worst(calibration.calibration_ranks(12, overconfident)) < 1e-3
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_plateau_is_not_fitted_by_a_quadratic():
+    private = learning.private_arrays(2)
+    private["trials"][:, history.BATCH] = 1
+    space = np.zeros((2, unbounded.SPACE_COLUMNS))
+    learner = learning.Learner(private, space, np.random.default_rng(0))
+    learner.notes["fresh"] = 500
+    private["trials"][:, history.X :] = learner.generator.normal(size=(len(private["trials"]), 2))
+    with np.errstate(all="ignore"):
+        assert learner.fit_gaussian(1, Mixture.single(np.zeros(2), np.eye(2), 5)) is None

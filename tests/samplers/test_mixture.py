@@ -11,7 +11,7 @@ from hypothesis import strategies as some
 from mcmc_mpi.samplers import importance, moves, unbounded
 from mcmc_mpi.samplers.auto.quadratic import fit_quadratic, points_needed
 from mcmc_mpi.samplers.mixture import Mixture, table_shape
-from mcmc_mpi.samplers.mixture_fit import Sample, fit
+from mcmc_mpi.samplers.mixture_fit import Sample, fit, outer_tails
 
 MAPS = [
     (unbounded.IDENTITY, -math.inf, math.inf),
@@ -91,3 +91,10 @@ def test_a_tempering_step_keeps_the_share_asked_for():
     step = importance.tempering_step(np.ones(5000), slopes, 0.5, 1)
     kept = importance.effective_size(importance.normalised(step * slopes)) / 5000
     assert kept == pytest.approx(0.5, abs=0.03)
+
+
+def test_outer_tails_lie_beyond_both_ends_of_a_lopsided_mixture():
+    means = np.array([[-6.0, 0], [0, 0], [10, 0], [11, 0], [12, 0], [13, 0]])
+    weights = np.array([0.1, 0.7, 0.05, 0.05, 0.05, 0.05])
+    tails = outer_tails(Mixture(weights, means, np.tile(np.eye(2), (6, 1, 1)), np.full(6, 10.0)))
+    assert tails.means[:, 0].min() < -7 and tails.means[:, 0].max() > 14

@@ -176,6 +176,8 @@ class Learner:
         z, log_jacobian = to_unbounded(self.space, rows[:, X:])
         values = history.log_target(rows, beta) + log_jacobian
         likely = values > np.quantile(values, 0.08)
+        if not likely.any():  # A plateau.
+            return None
         found = fit_quadratic(z[likely], values[likely])
         ratios = values[likely][:500] - rival.log_density(z[likely][:500].T)
         if found is None or not found.misfit < min(0.6 * ratios.std(), 1 + np.sqrt(self.d) / 4):
