@@ -1,7 +1,7 @@
 """Picks the command, and turns errors into one message and an exit status."""
 
 import contextlib
-import os
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status = _dispatch(list(sys.argv[1:] if arguments is None else arguments), began, speaks)
     except BrokenPipeError:
-        status = 0  # The reader of a result, such as `head`, has seen enough.
+        status = 128 + signal.SIGPIPE  # As for any filter whose reader has seen enough.
     except (InputError, RunError, Interrupted, OSError) as error:
         status = getattr(error, "status", 1)
         if speaks:
@@ -28,11 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 _report(error)
     except KeyboardInterrupt:
         status = 130
-    for stream in sys.stdout, sys.stderr:
-        try:
-            stream.flush()
-        except BrokenPipeError:  # Python would replace the status on meeting it at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    launcher.flush_output()
     return status if speaks else 0
 
 

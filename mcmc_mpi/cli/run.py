@@ -6,12 +6,15 @@ import faulthandler
 import gc
 import re
 import signal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcmc_mpi.parallel.connection import connect
 from mcmc_mpi.parallel.runners import STOP_SIGNALS
 from mcmc_mpi.run.interrupts import Interrupts
 from mcmc_mpi.run.settings import Settings
+
+if TYPE_CHECKING:
+    from mcmc_mpi.analysis.result import Result
 
 NOT_CONVERGED = 3
 _NUMBERS = re.compile(r"[-+.,\deE ]+")
@@ -48,12 +51,15 @@ def run(options: dict[str, Any], began: float) -> int:
         job = Run(world, world.on_all(lambda: load_model(spec)), interrupts)
         result = job.execute(options, unattended=True)
         interrupts.unwatched = world
-        if result is not None:
-            with contextlib.suppress(BrokenPipeError):  # The run's status matters more.
-                print(result.summary(), flush=True)
-        world.close()
+        world.on_root(lambda: _show(result))
     gc.freeze()  # Spares the interpreter's exit a last collection.
     return NOT_CONVERGED if job.status is not None and job.status.capped else 0
+
+
+def _show(result: "Result | None") -> None:
+    if result is not None:
+        with contextlib.suppress(BrokenPipeError):  # The run's status matters more.
+            print(result.summary(), flush=True)
 
 
 def _ignore_stop_signals() -> None:

@@ -32,9 +32,7 @@ def is_stop_signal(returncode: object) -> bool:
 
 
 class ProgramFailed(RuntimeError):
-    def __init__(self, message: str, returncode: int | None = None) -> None:
-        super().__init__(message)
-        self.returncode = returncode
+    pass
 
 
 class External:
@@ -138,7 +136,7 @@ class External:
             self._run(folder, [float(value) for value in x])
             return self._log_likelihood(folder, x, *data)
         except ProgramFailed as error:
-            raise ProgramFailed(f"{error} {self.keep_failure()}", error.returncode) from None
+            raise ProgramFailed(f"{error} {self.keep_failure()}") from None
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise ProgramFailed(f"Its output gave {cause}. {self.keep_failure()}") from error
@@ -164,7 +162,7 @@ class External:
                 err.seek(max(0, os.fstat(err.fileno()).st_size - 400))
                 said = " ".join(err.read().decode(errors="replace").split())
             ending = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-            raise ProgramFailed(f"The program {ending}{': ' * bool(said)}{said}.", code)
+            raise ProgramFailed(f"The program {ending}{': ' * bool(said)}{said}.")
 
     def keep_failure(self) -> str:
         """Move the working copy among the failures, and say where it went."""

@@ -60,6 +60,8 @@ def _roll_call_comm() -> Any:
     wait_until(request.Test)
     if "mpi4py.run" not in sys.modules:  # `python -m mpi4py` aborts the job itself.
         atexit.register(_leave)
+        # A script's own Finalize deletes this attribute first.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave()), True)
     return comm
 
 
@@ -71,6 +73,7 @@ def _ranks_leaving(*, leaving: bool) -> int:
     return count[1]
 
 
+@functools.cache
 def _leave() -> None:
     from mpi4py import MPI
 

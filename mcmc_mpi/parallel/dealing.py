@@ -65,11 +65,11 @@ class Dealer:
         self._paces = [_Pace() for _ in range(self.ranks)]
         self._overall = _Pace()
         self._free_at = np.zeros(self._groups, np.int64)
-        self._goal = self._undealt = 0
+        self._undealt = 0
 
     def begin(self, steps: Ints, goal: int) -> None:
         """Deal from each chain's step to the goal. No job may be out."""
-        self._free_at, self._goal = steps[:: self._grain].copy(), goal
+        self._free_at = steps[:: self._grain].copy()
         self._undealt = int(np.maximum(goal - steps, 0).sum())
 
     def forget_pace(self) -> None:

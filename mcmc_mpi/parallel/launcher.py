@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 from typing import Any
 
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -60,6 +61,14 @@ def default_to_one_thread() -> None:
     """For libraries that load later, and for child programs."""
     if not threads_are_chosen():
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+
+
+def flush_output() -> None:
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except BrokenPipeError:  # No one reads it, which must not fail a model or change a status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def shows_terminal() -> bool:

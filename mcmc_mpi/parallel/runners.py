@@ -7,7 +7,6 @@ import os
 import queue
 import signal
 import subprocess
-import sys
 import threading
 import traceback
 import warnings
@@ -102,8 +101,7 @@ class ChildRunner:
 
     def __init__(self, work: Callable[[Message], Message]) -> None:
         self._connection, theirs = Pipe()
-        sys.stdout.flush()
-        sys.stderr.flush()
+        launcher.flush_output()  # The child would print it again.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # Our threads hold no locks now.
             self._pid = os.fork()
@@ -170,7 +168,7 @@ def _serve_in_child(work: Callable[[Message], Message], connection: Connection) 
         launcher.default_to_one_thread()
         while True:
             reply = work(connection.recv_bytes())
-            sys.stdout.flush()
+            launcher.flush_output()
             connection.send_bytes(reply)
     except (EOFError, ConnectionError):
         status = 0

@@ -2,13 +2,13 @@
 
 import functools
 import os
-import sys
 import time
 import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from mcmc_mpi.errors import OUR_ERRORS, RunError
+from mcmc_mpi.parallel.launcher import flush_output
 
 T = TypeVar("T")
 
@@ -146,8 +146,7 @@ class MpiWorld(World):
 
 
 def abort(comm: Any, status: int) -> NoReturn:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    flush_output()
     time.sleep(0.2)  # The launcher drops output that it has not yet passed on.
     comm.Abort(status)
     os._exit(status)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from mcmc_mpi.analysis.verdict import Assessment
 from mcmc_mpi.arrays import rows
 from mcmc_mpi.errors import InputError, Interrupted, ModelError, RunError
 from mcmc_mpi.lanes.streams import seed_streams
@@ -54,11 +55,12 @@ class Loop:
             and path.exists()
         )
 
-    def run(self) -> None:
+    def run(self) -> Assessment | None:
+        """Returns the verdict, if it has just been made."""
         if self._ledger.writer.exists:
             self._verify_model()
             if self._status.complete and self._position["rule"] == self._rule.key:
-                return
+                return None
         else:
             self._ledger.state.chains["stream"][:] = seed_streams(
                 self._sampler.problem.seed, len(self._ledger.steps)
@@ -85,6 +87,7 @@ class Loop:
                     if isinstance(error, Interrupted):
                         raise  # Otherwise the first error is the one to report.
             raise
+        return self._rule.passed
 
     def _verify_model(self) -> None:
         """Evaluate some saved states again. It changes nothing and counts for nothing."""

@@ -9,6 +9,7 @@ from typing import Any
 import threadpoolctl
 
 from mcmc_mpi.analysis.result import Result
+from mcmc_mpi.analysis.verdict import Assessment
 from mcmc_mpi.arrays import Arrays
 from mcmc_mpi.errors import InputError, Interrupted
 from mcmc_mpi.model import compiled
@@ -24,12 +25,13 @@ from mcmc_mpi.parallel.world import MpiWorld, World
 from mcmc_mpi.run import resume
 from mcmc_mpi.run.dispatch import Dispatcher
 from mcmc_mpi.run.interrupts import Interrupts
-from mcmc_mpi.run.jobs import Matrix, Stepper
+from mcmc_mpi.run.jobs import Matrix
 from mcmc_mpi.run.ledger import Ledger
 from mcmc_mpi.run.loop import Loop
 from mcmc_mpi.run.plan import Plan, allocate, build_sampler, make_plan
 from mcmc_mpi.run.progress import Progress
 from mcmc_mpi.run.settings import Settings
+from mcmc_mpi.run.stepper import Stepper
 from mcmc_mpi.run.supervisor import Supervisor
 from mcmc_mpi.samplers.contract import Sampler
 from mcmc_mpi.storage.lock import lock
@@ -70,6 +72,7 @@ class Run:
         self._supervisor: Supervisor | None = None
         # On rank 0 only:
         self.status: Status | None = None
+        self._verdict: Assessment | None = None
         self._stored: Stored | None = None
         self._writer: Writer | None = None
         self._arrays: Arrays | None = None
@@ -101,7 +104,10 @@ class Run:
         return self._result()
 
     def _result(self) -> Result | None:
-        return Result(self._writer.reopen()) if self._writer and self._writer.exists else None
+        writer = self._writer
+        return self._world.on_root(
+            lambda: Result(writer.reopen(), self._verdict) if writer and writer.exists else None
+        )
 
     def _free_windows(self) -> None:
         if not any(self._world.gather_all(self.left_a_thread)):
@@ -114,8 +120,8 @@ class Run:
         plan = world.from_root(lambda: self._decide(options))
         settings, header = plan.settings, plan.header
         model = self._model = world.on_all(lambda: self._same_model(plan))
-        sampler, data = build_sampler(model, header), self._share_data()
-        shapes = Matrix.shapes(allocate(sampler), header)
+        sampler, data = world.on_all(lambda: build_sampler(model, header)), self._share_data()
+        shapes = world.on_all(lambda: Matrix.shapes(allocate(sampler), header))
         # Where the node's shared memory is too small, the chains travel in messages instead.
         self._windows.append(Window(world, shapes, shared=not lack_of_room(world, shapes)))
         matrix = Matrix(self._windows[-1], header)
@@ -124,6 +130,8 @@ class Run:
         dealer = Dealer(header.chains, world.size, cores, settings.schedule, batch or 1)
         self._announce(plan, cores, dealer.ranks)
 
+        if not unattended:
+            self._interrupts.unwatched = None  # Compiling ends soon, and a script wants its result.
         with self._progress.waiting_for("compiling (the sampler's kernels only on the first run)"):
             stepper = world.on_all(
                 lambda: Stepper(sampler, self._evaluator(plan, sampler, data), matrix)
@@ -143,7 +151,7 @@ class Run:
             try:
                 ledger = self._ledger(plan, sampler, matrix)
                 dispatcher = Dispatcher(crew, ledger, self._interrupts, self._progress, with_root)
-                Loop(model, plan, sampler, ledger, dispatcher, self._progress).run()
+                self._verdict = Loop(model, plan, sampler, ledger, dispatcher, self._progress).run()
             finally:
                 self._progress.close()
                 crew.dismiss(sys.exc_info()[1])

@@ -67,6 +67,8 @@ class Settings:
             raise InputError(f"--draws times --thin is past the limit of {MAX_STEPS:,} steps")
         if self.draws is None and self.ess is None:
             self.ess = DEFAULT_ESS
+        if self.max_time == "UNLIMITED":  # As SLURM prints it.
+            self.max_time = None
         if isinstance(self.max_time, str) and (clock := _CLOCK.fullmatch(self.max_time.strip())):
             parts = zip(clock.groups(0), (86_400, 3_600, 60, 1), strict=True)
             self.max_time = sum(int(part) * unit for part, unit in parts)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-from mcmc_mpi.analysis.verdict import assess
+from mcmc_mpi.analysis.verdict import Assessment, assess
 from mcmc_mpi.run.settings import DEFAULT_ESS, Settings
 from mcmc_mpi.storage.layout import Header
 from mcmc_mpi.storage.reader import Stored
@@ -22,6 +22,7 @@ class StopRule:
     def __init__(self, settings: Settings, header: Header) -> None:
         self.ess, self._header = settings.ess, header
         self._in_memory = settings.output is None
+        self.passed: Assessment | None = None  # The check that ended the run, for its result.
         self.key = [settings.draws, settings.ess]
         per_chain = max(settings.ess or 0, DEFAULT_ESS) / header.chains
         usual = max(math.ceil(CAP_DRAWS_PER_ESS * per_chain), CAP_DRAWS_PER_CHAIN)
@@ -46,6 +47,8 @@ class StopRule:
                 if status.draws < self.cap and not found.hopeless:
                     return self._after(status.draws, found.shortfall)
                 status.capped = True
+            else:
+                self.passed = found
         status.complete = True
         return None
 

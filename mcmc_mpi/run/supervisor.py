@@ -20,7 +20,8 @@ from mcmc_mpi.parallel.runners import (
     ThreadRunner,
     kill_all,
 )
-from mcmc_mpi.run.jobs import OVERDUE, Order, Reply, Stepper
+from mcmc_mpi.run.jobs import Order, Reply
+from mcmc_mpi.run.stepper import OVERDUE, Stepper
 
 SLOW_CALL = 0.1  # Seconds. A slower Python model moves to a child process.
 # These start threads or hold devices, which a forked child does not inherit.
@@ -41,6 +42,7 @@ def may_isolate(model: Model, timeout: float | None) -> bool:
 def _may_serve_model(thread: threading.Thread) -> bool:
     """A pool that the model made at import would wait for ever in a child."""
     ours = thread in (threading.main_thread(), threading.current_thread())
+    ours |= thread.name.startswith("mcmc_mpi")
     harmless = type(thread).__module__.startswith(_HARMLESS_THREADS)
     return not (ours or harmless or isinstance(thread, threading.Timer))
 

@@ -135,6 +135,7 @@ class Sampler(ABC):
     def advance(self, chains: Arrays, shared: Arrays, target: Target, stretch: Stretch) -> None:
         """Move a pack of chains, in place, in a kernel that releases the GIL.
 
+        The kernel returns at once when `out_of_time` is true before a step, or `evaluate` false.
         The arrays are contiguous. It is also called once with no chains and no steps, to compile.
         """
 

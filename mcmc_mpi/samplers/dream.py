@@ -8,7 +8,7 @@ import numpy as np
 from mcmc_mpi.arrays import Arrays, Floats, Words
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.streams import below, keyed_generator, normal_pair, uniform
-from mcmc_mpi.model.target import Target, evaluate_places
+from mcmc_mpi.model.target import Target, evaluate_places, out_of_time
 from mcmc_mpi.samplers.contract import (
     Problem,
     Round,
@@ -184,6 +184,8 @@ def _advance(pack: Pack, shared: Shared, moves: Floats, target: Target, stretch:
     first, length, slots = int(shared.span[0]), int(shared.span[1]), pack.trail.shape[1]
     until_kept, slot = stretch.until_kept, stretch.slot
     for step in range(stretch.step, stretch.step + stretch.steps):
+        if out_of_time(target, step - stretch.step):
+            return
         for chain in range(chains):
             stream, x, proposal = pack.stream[chain], pack.x[chain], target.x[:, chain]
             move, chance, factor = 0, uniform(stream), 0.0

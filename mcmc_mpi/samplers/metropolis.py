@@ -19,7 +19,17 @@ from mcmc_mpi.lanes.streams import (
 )
 from mcmc_mpi.lanes.vector import WIDTH, Lanes, fma, load, select, spread, sqrt, store
 from mcmc_mpi.model.target import Target, evaluate, out_of_time
-from mcmc_mpi.samplers.contract import Problem, Round, Sampler, State, Stretch, copy, keep
+from mcmc_mpi.samplers.contract import (
+    Problem,
+    Round,
+    Sampler,
+    State,
+    Stretch,
+    copy,
+    far_below,
+    keep,
+    log_density,
+)
 from mcmc_mpi.storage.status import Report
 
 DEFAULT_ACCEPTANCE = 0.234
@@ -101,8 +111,8 @@ class Metropolis(Sampler):
 
     def _rescue_stragglers(self, chains: Arrays, step: int) -> None:
         """Restart chains that sit so far below the best that they hold no posterior mass."""
-        density = chains["log_prior"] + chains["log_likelihood"]
-        behind = density < density.max() - (30 + 5 * self.problem.dimensions)
+        density = log_density(chains)
+        behind = far_below(density, density.max(), self.problem.dimensions)
         generator = keyed_generator(self.problem.seed, step)
         donors = generator.choice(np.flatnonzero(~behind), behind.sum())
         for name in "x", "log_prior", "log_likelihood", "derived", "factor":

@@ -78,7 +78,7 @@ class Writer:
         self._open: _OpenFile | None = None
         self._commits = 0
         self._mode = "r+"
-        self._syncer = ThreadPoolExecutor(1)
+        self._syncer = ThreadPoolExecutor(1, "mcmc_mpi")
         self._syncing: Future[None] | None = None
 
     @property

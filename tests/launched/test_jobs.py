@@ -157,6 +157,14 @@ def test_a_rank_that_leaves_its_script_early_is_noticed(tmp_path):
     assert "has ended its script" in run(tmp_path, "", 1, ranks=2, program=["script.py"]).stderr
 
 
+def test_a_script_may_finalize_on_some_ranks_and_just_exit_on_others(tmp_path):
+    write_model(tmp_path)
+    script = "from fit import *\nfrom mpi4py import MPI\n"
+    script += "if mm.sample(model, sampler='mh', draws=5): MPI.Finalize(); print('done')"
+    (tmp_path / "script.py").write_text(script)
+    assert run(tmp_path, "", ranks=2, program=["script.py"]).stdout == "done\n"
+
+
 def test_a_closed_pipe_changes_neither_the_run_nor_its_status(tmp_path):
     with started(tmp_path, "--sampler mh --ess 5000 --draws 50") as process:
         process.stdout.close()

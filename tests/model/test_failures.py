@@ -122,7 +122,7 @@ def test_a_model_that_slows_down_is_still_saved(sampler, monkeypatch):
         "quiet": True,
     }
     whole = mm.sample(mm.Model(cut, BOX), **options)
-    monkeypatch.setattr("mcmc_mpi.run.jobs.OVERDUE", 0)  # Every job ends after its first step.
+    monkeypatch.setattr("mcmc_mpi.run.stepper.OVERDUE", 0)  # Every job ends after its first step.
     parts = []
     enter = Ledger.enter
     monkeypatch.setattr(

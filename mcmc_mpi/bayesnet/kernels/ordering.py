@@ -80,7 +80,7 @@ def order_greedily(
         vertex = vertices[at - count]
         lists[ORDER, position] = vertex["node"]
         if terms < HOPELESS:
-            terms += math.exp2(vertex["clique_bits"] if vertex["clique_bits"] < 1000 else 1000.0)
+            terms += 2.0 ** (vertex["clique_bits"] if vertex["clique_bits"] < 1000 else 1000.0)
         if terms < HOPELESS and not _eliminate(vertices, links, at - count, scores, attempt):
             return -1.0
         vertex["alive"] = 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mcmc_mpi.arrays import Floats, Ints, Words
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.streams import uniform
-from mcmc_mpi.model.target import Target, evaluate_places
+from mcmc_mpi.model.target import Target, evaluate_places, out_of_time
 from mcmc_mpi.samplers.contract import Stretch, copy, keep
 from mcmc_mpi.samplers.moves import (
     INDEPENDENT,
@@ -70,6 +70,8 @@ def advance(ladders: Ladders, plan: Plan, work: Work, target: Target, stretch: S
     count, rungs = len(ladders.order), plan.span[RUNGS]
     until_kept, slot = stretch.until_kept, stretch.slot
     for step in range(stretch.step, stretch.step + stretch.steps):
+        if out_of_time(target, step - stretch.step):
+            return
         # A batch lasts several times as long as a rung's likelihood stays correlated.
         batch = step // (8 * rungs + 32) % ladders.sums.shape[1]
         for row in range(len(plan.rows) if step < plan.span[SCOUTING_ENDS] else rungs):

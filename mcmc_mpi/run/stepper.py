@@ -1,0 +1,101 @@
+"""Carries out one job on one rank."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from mcmc_mpi.arrays import Arrays, join, rows, scatter
+from mcmc_mpi.errors import ModelError
+from mcmc_mpi.model.evaluator import Evaluator
+from mcmc_mpi.model.external import SIGNAL_GRACE
+from mcmc_mpi.model.target import HURRY, STEPS_TAKEN, evaluate_places
+from mcmc_mpi.parallel.dealing import Job
+from mcmc_mpi.parallel.runners import Message
+from mcmc_mpi.run.jobs import EVALUATE, NOT_KEEPING, Matrix, Order, Reply
+from mcmc_mpi.samplers.contract import Sampler, Stretch
+from mcmc_mpi.storage.status import Tally
+
+OVERDUE = 1.0  # Seconds after which a job ends at its next step, so that its work can be saved.
+
+
+class Stepper:
+    """Carries out orders, wherever the supervisor runs it."""
+
+    def __init__(self, sampler: Sampler, evaluator: Evaluator, matrix: Matrix) -> None:
+        self._sampler, self.evaluator, self.matrix = sampler, evaluator, matrix
+        self.known: dict[int, Any] = {}  # For the next job; see `Calls.begin`.
+
+    def compile(self) -> None:
+        """Load the kernels now, so that a forked child inherits them and no job is slowed."""
+        nothing = slice(0, 0)
+        stretch = Stretch(0, 0, 1, 1, self.matrix.ring[nothing], 0)
+        chains, target = rows(self.matrix.chains, nothing), self.evaluator.target
+        self._sampler.advance(chains, self.matrix.shared, target, stretch)
+        evaluate_places(target, 0)
+
+    def __call__(self, message: Message, in_child: bool = False) -> bytes:
+        began = time.perf_counter()
+        order, payload = Order.unpack(message)
+        matrix, evaluator = self.matrix, self.evaluator
+        if not matrix.window.with_root:
+            scatter(payload, matrix.inputs(order))
+        evaluator.begin(reject=order.reject, seconds=0 if self.known else OVERDUE)
+        evaluator.calls.begin(self.known, journal=in_child and order.reject)
+        self.known = {}
+        done = self._work(order)
+        tally = Tally(*evaluator.target.tally[:HURRY].tolist())
+        reply = Reply(time.perf_counter() - began, tally, done, evaluator.incidents)
+        if isinstance(evaluator.error, ModelError):
+            reply.error = str(evaluator.error)
+        elif evaluator.error is not None and not evaluator.calls.cancelled:
+            raise evaluator.error
+        self._await_stop_signal(reply)
+        return reply.pack() + (b"" if matrix.window.with_root else join(matrix.outputs(order)))
+
+    def _work(self, order: Order) -> list[Job]:
+        """Pack after pack. Returns what was done: the whole job, unless it became overdue."""
+        evaluator, job, tally = self.evaluator, order.job, self.evaluator.target.tally
+        for first in range(job.first, job.stop, evaluator.capacity):
+            stop = min(first + evaluator.capacity, job.stop)
+            pack = rows(self.matrix.chains, slice(first, stop))
+            evaluator.first_chain = first
+            if order.kind == EVALUATE:
+                self._evaluate(pack)
+            else:
+                stretch = self._stretch(order, first)
+                self._sampler.advance(pack, self.matrix.shared, evaluator.target, stretch)
+            if taken := int(tally[STEPS_TAKEN]):
+                return [job._replace(stop=first), Job(first, stop, job.step, job.step + taken)]
+            if tally[HURRY] or evaluator.error is not None:
+                return [job._replace(stop=stop)]
+        return [job]
+
+    def _evaluate(self, pack: Arrays) -> None:
+        """Fill in the density of the chains that have none."""
+        target, count = self.evaluator.target, len(pack["x"])
+        wanted = np.isneginf(pack["log_likelihood"])
+        target.x[:, :count] = np.where(wanted, pack["x"].T, math.nan)
+        evaluate_places(target, count)
+        for name in "log_prior", "log_likelihood", "derived":
+            pack[name][wanted] = getattr(target, name)[:count][wanted]
+
+    def _stretch(self, order: Order, first: int) -> Stretch:
+        job, thin = order.job, self.matrix.thin
+        steps = job.end - job.step
+        keeping = order.kept_from != NOT_KEEPING
+        until_kept = thin - (job.step - order.kept_from) % thin if keeping else steps + 1
+        draws = self.matrix.ring[first : first + self.evaluator.capacity]
+        return Stretch(job.step, steps, until_kept, thin, draws, self.matrix.slots(order).start)
+
+    def _await_stop_signal(self, reply: Reply) -> None:
+        """A signal may reach a simulator before its rank. Give it time to void this reply."""
+        if self.evaluator.calls.cancelled:
+            return
+        if self.evaluator.signalled:
+            time.sleep(SIGNAL_GRACE)
+        elif reply.error:
+            time.sleep(0.25)
+        elif (reply.tally.failures or reply.tally.nans) and not self.evaluator.is_linked:
+            time.sleep(min(1.0, 0.2 * reply.seconds / max(1, reply.tally.calls)))
