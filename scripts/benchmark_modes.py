@@ -181,7 +181,7 @@ def metered(posterior):
 def run_dream(log_likelihood, lower, upper, calls, seed, chains=16):
     """As the peers are run: the first half is warm-up."""
     model = mm.Model(log_likelihood, {"x": list(zip(lower, upper, strict=True))})
-    half = calls // (2 * chains)
+    half = 5 * calls // (4 * chains)  # About two steps in five call the model.
     options = {"chains": chains, "warmup": half, "draws": half, "seed": seed}
     return mm.sample(model, sampler="dream", quiet=True, **options).draws
 

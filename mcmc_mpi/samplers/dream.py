@@ -22,6 +22,7 @@ from mcmc_mpi.samplers.contract import (
     log_density,
     note_arrival,
 )
+from mcmc_mpi.samplers.screen import empty_screen, fit_screen, log_screen
 from mcmc_mpi.storage.status import Report
 
 # Moves below LEAP are differential evolution: four crossovers at the full rate, then at a quarter.
@@ -49,6 +50,7 @@ class Shared(NamedTuple):
     spread: Floats
     crossovers: Floats  # (move,): the chance that a parameter takes part.
     odds: Floats  # (move,), cumulative.
+    screen: Floats
     span: Floats  # The round's first step and length, and 1 in warm-up.
 
 
@@ -74,6 +76,7 @@ class Dream(Sampler):
                 "archive": np.zeros((ROUNDS_KEPT * self._rows_a_round, 1 + d)),
                 "spread": np.zeros(d),
                 **{name: np.zeros(MOVES) for name in ("crossovers", "odds")},
+                "screen": empty_screen(d),
                 "span": np.zeros(3),
             },
             {
@@ -107,6 +110,7 @@ class Dream(Sampler):
         archive[-fresh:] = trail[generator.choice(len(trail), fresh, replace=False)]
         if not state.shared["span"][2]:
             private["length"] *= 1.2
+            fit_screen(state.shared["screen"], archive[:, 1:])
             return self._round_from(state, step, warming=False)
 
         for name in "tried", "jumped":
@@ -118,6 +122,9 @@ class Dream(Sampler):
         climbing = rise > 2 * math.sqrt(self.problem.dimensions)
         private["length"] *= 1.02 if climbing else 1.1
         private["calm_rounds"] += step > self._opening
+        state.shared["screen"][:] = 0
+        if not climbing and private["calm_rounds"][0] >= ROUNDS_KEPT:
+            fit_screen(state.shared["screen"], archive[:, 1:])
         settled = False
         if private["calm_rounds"][0] >= ROUNDS_KEPT:
             if self._rescue_stragglers(state.chains, float(np.median(older[:, 0])), generator):
@@ -199,6 +206,13 @@ def _advance(pack: Pack, shared: Shared, moves: Floats, target: Target, stretch:
                 factor = (d - 1) * snooker(stream, shared, x, proposal)
             else:
                 _evolve(stream, shared, move, x, proposal)
+            # Delayed acceptance (Christen and Fox, 2005): a jump that the screen rejects costs no
+            # call, and the second test undoes the first.
+            if move != NUDGE:
+                screened = log_screen(shared.screen, proposal) - log_screen(shared.screen, x)
+                if screened and not math.log(uniform(stream)) < screened + factor:
+                    proposal[0] = math.nan
+                factor = -screened if screened else factor
             moves[chain, 0], moves[chain, 1] = move, factor
         if not evaluate_places(target, chains):
             return

@@ -47,12 +47,14 @@ def worst_error(z):
 
 
 @pytest.mark.parametrize("move", [0, 2, 3, 7, dream.LEAP, dream.SNOOKER, dream.NUDGE])
-def test_each_move_leaves_the_target_invariant(move, monkeypatch):
+@pytest.mark.parametrize("screened", [False, True])
+def test_each_move_leaves_the_target_invariant(move, screened, monkeypatch):
     advance = dream.Dream.advance
+    screen = screened * np.vstack([np.full(5, 0.7), np.eye(5)])  # A poor fit, on purpose.
 
     def only_that_move(self, chains, shared, target, stretch):
         odds = (np.arange(dream.MOVES) >= move).astype(float)
-        advance(self, chains, shared | {"odds": odds}, target, stretch)
+        advance(self, chains, shared | {"odds": odds, "screen": screen}, target, stretch)
 
     monkeypatch.setattr(dream.Dream, "advance", only_that_move)
     starts = exact_draws(4000, 5, 1)
@@ -64,7 +66,7 @@ def test_each_move_leaves_the_target_invariant(move, monkeypatch):
 @pytest.mark.parametrize(("power", "right"), [(4, True), (5, False), (2, False), (0, False)])
 def test_the_snooker_factor_must_be_the_distance_to_the_power_d_less_1(power, right):
     archive = np.column_stack([np.zeros(50), exact_draws(50, 5, 3)])
-    shared = dream.Shared(archive, np.geomspace(0.5, 2, 5), *np.zeros((3, 1)))
+    shared = dream.Shared(archive, np.geomspace(0.5, 2, 5), *np.zeros((4, 1)))
     generator, stream = np.random.default_rng(4), seed_streams(1, 1)[0]
     x, trials = generator.normal(size=(3000, 5)), np.empty((3000, 5))
     for _ in range(25):
