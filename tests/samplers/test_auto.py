@@ -9,7 +9,7 @@ import scipy.stats as st
 
 import mcmc_mpi as mm
 from mcmc_mpi.samplers import unbounded
-from mcmc_mpi.samplers.auto import history, learning
+from mcmc_mpi.samplers.auto import history, learning, shapes
 from mcmc_mpi.samplers.mixture import Mixture
 from scripts import calibration, posteriors
 from scripts.posteriors import POSITIVE, REAL
@@ -177,3 +177,13 @@ def test_a_plateau_is_not_fitted_by_a_quadratic():
     private["trials"][:, history.X :] = learner.generator.normal(size=(len(private["trials"]), 2))
     with np.errstate(all="ignore"):
         assert learner.fit_gaussian(1, Mixture.single(np.zeros(2), np.eye(2), 5)) is None
+
+
+def test_the_fit_favours_a_narrowing_end_and_leaves_a_normal_alone():
+    z, weights = np.random.default_rng(0).normal(size=(2_000, 4)), np.ones(2_000)
+    heights = -0.5 * (z * z).sum(axis=1)
+    assert (shapes.favour_narrowing(z, heights, weights) == 1).all()
+    z[:, 1:] *= np.exp(-0.8 * z[:, :1])
+    favoured = shapes.favour_narrowing(z, heights + 3 * 0.8 * z[:, 0], weights)
+    assert favoured[z[:, 0] > 2].min() > 3 * np.median(favoured)
+    assert favoured.sum() == pytest.approx(2_000)

@@ -138,6 +138,8 @@ class Learner:
         log_target = history.log_target(rows, beta) + log_jacobian
         if beta == 1 and weights.sum() > 20 * self.d + 100:
             weights = _favour_thin(weights, log_target - start.log_density(z.T))
+            if len(start.weights) > 2:
+                weights = shapes.favour_narrowing(z, log_target, weights)
         sample = Sample(z, weights, rows[:, history.HELD_OUT] > 0, log_target)
         try:
             trained, final = fit(sample, start, most_components(self.d), self.generator)
