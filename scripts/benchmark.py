@@ -90,15 +90,17 @@ def against_python_peers():
 
 
 def over_ranks():
-    cases = [
-        [{"d": 10}, ADAPTING | {"draws": 20_000, "schedule": schedule}]
-        for schedule in ("static", "dynamic")
-    ]
+    runs = {
+        "static": {"schedule": "static", "thin": 1_000, "draws": 2_000},
+        "dynamic": {"thin": 1_000, "draws": 2_000},
+        "dynamic, writing ten times as much": {"draws": 20_000},
+    }
+    cases = [[{"d": 10}, ADAPTING | run] for run in runs.values()]
     times = {ranks: on_ranks(ranks, cases * 2) for ranks in (1, 2, 8)}
-    for index, (_, run) in enumerate(cases):
-        one, two, eight = (min(case["seconds"] for case in times[n][index::2]) for n in times)
-        compare(f"2 ranks against 1, {run['schedule']}", two, one, "1.9×", "s")
-        what = f"Time on 8 ranks against 2, {run['schedule']}"
+    for index, name in enumerate(runs):
+        one, two, eight = (min(c["seconds"] for c in times[n][index :: len(runs)]) for n in times)
+        compare(f"2 ranks against 1, {name}", two, one, "1.9×", "s")
+        what = f"Time on 8 ranks against 2, {name}"
         row(what, f"{eight:.3g} s", f"{two:.3g} s", f"{eight / two:.2f}×", "at most 1.15×")
 
 

@@ -12,10 +12,10 @@ from mcmc_mpi.arrays import Floats
 from mcmc_mpi.lanes.jit import lean_kernel
 from mcmc_mpi.model.priors import Priors
 
-KIND, LOWER, UPPER, CENTRE, SCALE = range(5)
-SPACE_COLUMNS = 5
+KIND, LOWER, UPPER, CENTRE, SCALE, SINH_CENTRE, SINH_SCALE = range(7)
+SPACE_COLUMNS = 7
 # With the identity and the cube roots, some z lie beyond a bound. Those cost no call of the model.
-IDENTITY, ABOVE, BELOW, PROBIT, ROOT_ABOVE, ROOT_BELOW = range(6)
+IDENTITY, ABOVE, BELOW, PROBIT, SINH, ROOT_ABOVE, ROOT_BELOW = range(7)
 REFERENCE_DOF = 4.0
 # Heavy tails in z reach values whose powers overflow or vanish in a model. A point nearer to a
 # bound than 1 / FARTHEST, or farther from its only one than FARTHEST, is put on it: zero density.
@@ -60,6 +60,9 @@ def to_bounded(space: Floats, z: Floats, x: Floats) -> float:
                 gap = gap if gap > 1 / FARTHEST else 0.0
                 x[j] = lower + gap if z[j] < 0 else upper - gap
             log_jacobian += _probit_slope(half, z[j])
+        elif kind == SINH:
+            x[j] = space[j, SINH_CENTRE] + space[j, SINH_SCALE] * math.sinh(z[j])
+            log_jacobian += math.log(space[j, SINH_SCALE] * math.cosh(z[j]))
         elif kind >= ROOT_ABOVE:
             gap = z[j] * z[j] * z[j]
             x[j] = lower + gap if kind == ROOT_ABOVE else upper + gap
@@ -82,7 +85,7 @@ def is_leap(space: Floats, z: Floats, other: Floats) -> bool:
         change = 0.0
         if space[j, KIND] == PROBIT:
             change = 0.5 * (z[j] * z[j] - other[j] * other[j])
-        elif ABOVE <= space[j, KIND] <= BELOW:
+        elif ABOVE <= space[j, KIND] <= SINH:
             change = z[j] - other[j]
         if abs(change) > _LONGEST_LEAP:
             return True
@@ -119,6 +122,10 @@ def _invert(space: Floats, points: Floats, log_jacobian: Floats) -> None:
         half = 0.5 * upper - 0.5 * lower
         for i in range(len(points)):
             x = points[i, j]
+            if kind == SINH:
+                points[i, j] = math.asinh((x - space[j, SINH_CENTRE]) / space[j, SINH_SCALE])
+                log_jacobian[i] += math.log(space[j, SINH_SCALE] * math.cosh(points[i, j]))
+                continue
             if kind >= ROOT_ABOVE:
                 root = abs(x - (lower if kind == ROOT_ABOVE else upper)) ** (1 / 3)
                 points[i, j] = root if kind == ROOT_ABOVE else -root

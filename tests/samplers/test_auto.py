@@ -104,6 +104,12 @@ def test_heavy_tails_never_reach_values_whose_powers_break_a_model():
         assert x[0] == 0  # On the bound, where the model is not called.
 
 
+def test_cauchy_tails_converge_to_their_quantiles(sample):
+    posterior = posteriors.cauchy()
+    result = sample(posterior.model)
+    assert result.converged and quantile_errors(result.draws, posterior.quantiles).max() < LIMIT
+
+
 def test_an_unbiased_noisy_likelihood(sample):
     random = np.random.default_rng(0)
     model = mm.Model(lambda x: -x @ x / 2 + random.normal(), {"x": [(-9, 9)] * 3}, noisy=True)

@@ -13,7 +13,16 @@ from mcmc_mpi.samplers.importance import normalised, tempering_step
 from mcmc_mpi.samplers.mixture import Mixture
 from mcmc_mpi.samplers.mixture_fit import defended, outer_tails
 from mcmc_mpi.samplers.moves import LOG_LIKELIHOOD, LOG_PRIOR, LOG_REFERENCE, Z
-from mcmc_mpi.samplers.unbounded import ABOVE, BELOW, FARTHEST, KIND, LOWER, UPPER, to_unbounded
+from mcmc_mpi.samplers.unbounded import (
+    ABOVE,
+    BELOW,
+    FARTHEST,
+    KIND,
+    LOWER,
+    SINH,
+    UPPER,
+    to_unbounded,
+)
 
 _SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
 _MOST_ROUNDS = 400
@@ -176,7 +185,7 @@ class WarmUp:
         """Off to infinity, into a bound, or along a ridge until rounding hides its width."""
         centre, factor = mixture.envelope()
         spreads = np.hypot.reduce(factor, axis=1)
-        logarithms = np.isin(self.space[:, KIND], (ABOVE, BELOW))
+        logarithms = np.isin(self.space[:, KIND], (ABOVE, BELOW, SINH))
         far = np.abs(centre) + spreads > np.where(logarithms, math.log(_TOO_FAR), _TOO_FAR)
         far |= (
             np.abs(self.chains["x"][..., None] - self.space[:, [LOWER, UPPER]]) < 1 / _TOO_FAR
