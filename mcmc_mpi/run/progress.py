@@ -36,6 +36,9 @@ class Progress:
     @contextlib.contextmanager
     def waiting_for(self, what: str) -> Iterator[None]:
         """Says what is going on, if it takes long enough to wonder."""
+        if self._quiet:
+            yield
+            return
         timer = threading.Timer(2.0, self.say, [what])
         timer.start()
         try:

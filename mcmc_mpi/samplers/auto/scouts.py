@@ -16,7 +16,7 @@ from mcmc_mpi.samplers.unbounded import to_bounded, to_unbounded
 
 MOST_DIMENSIONS = 20
 _MOST_SCOUTS = 256
-_MOST_MODES = 8  # Among more, some are likely to have been missed.
+_MOST_MODES = 4  # Among more, some are likely to have been missed.
 _PATIENCE = 3  # Fruitless climbs in a row that end the search, once there are several modes.
 _UNCOVERED = 7.0  # Nats by which a peak's ratio to the mixture exceeds that of the chains.
 _TOO_LOW = 3.0  # Nats below the chains' usual density, at which a peak is of no interest.
