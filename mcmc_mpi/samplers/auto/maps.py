@@ -44,7 +44,7 @@ def remap(space: Floats, x: Floats, weights: Floats, mixture: Mixture) -> Mixtur
     cube root. Far from the bounds, the identity keeps straight ridges straight.
     """
     means, factors = mixture.means.copy(), mixture.factors.copy()
-    bounded = np.isfinite(space[:, [LOWER, UPPER]]).any(axis=1)
+    bounded = np.isfinite(space[:, LOWER]) | np.isfinite(space[:, UPPER])
     for j in range(len(space)):
         row, column = space[j : j + 1], x[:, j : j + 1]
         better = _most_normal(row, column, weights) if bounded[j] else None
