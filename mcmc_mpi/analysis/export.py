@@ -8,8 +8,8 @@ import numpy as np
 import orjson
 
 from mcmc_mpi.analysis.columns import all_shapes, columns_of
-from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.files import whole_file
 from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.tables import spreadsheet_text
 

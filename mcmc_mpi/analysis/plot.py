@@ -11,9 +11,9 @@ from matplotlib.figure import Figure, SubFigure
 
 from mcmc_mpi.analysis import panels
 from mcmc_mpi.analysis.columns import Column, all_shapes, columns_of, look_up
-from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.analysis.verdict import Assessment
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.files import whole_file
 from mcmc_mpi.storage.reader import Stored
 
 KINDS: tuple[str, ...] = ("corner", "trace", "rank", "band")

@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Patch
 from matplotlib.path import Path as Line
 
-from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.bayesnet.evidence import Findings, code
 from mcmc_mpi.bayesnet.graph import Graph
 from mcmc_mpi.bayesnet.kernels.space import STATE_BITS
 from mcmc_mpi.bayesnet.layout import Point, arrange
 from mcmc_mpi.bayesnet.posteriors import Marginals
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.files import whole_file
 from mcmc_mpi.tables import printable
 
 MAX_NODES = 1500

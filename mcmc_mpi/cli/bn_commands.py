@@ -12,7 +12,6 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.bayesnet import DynamicNetwork, Network, load
 from mcmc_mpi.bayesnet.case_forms import read_cases
 from mcmc_mpi.bayesnet.cases import Cases
@@ -21,6 +20,7 @@ from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.one_off import query_once
 from mcmc_mpi.bayesnet.posteriors import write_csv
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.files import whole_file
 from mcmc_mpi.tables import printable, spreadsheet_text
 
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from mcmc_mpi.analysis.output import whole_file
 from mcmc_mpi.bayesnet.graph import Node
 from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.files import whole_file
 
 _PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _ESCAPES = str.maketrans({'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r"})
