@@ -14,6 +14,7 @@ from mcmc_mpi.parallel.world import World, pause_after
 _JOB, _DISMISS, _DISMISSED, _STOP_REQUEST, _BROKEN = (bytes([kind]) for kind in range(5))
 _ROOT_PAUSE = 0.001
 _WORKER_PAUSE = 0.05  # How soon a busy worker notices a dismissal or a signal.
+_FEW_RANKS = 8
 _PATIENCE = 3.0  # Seconds that a dismissed rank has to answer.
 
 
@@ -51,6 +52,7 @@ class Crew:
     def collect(self, timeout: float) -> Iterator[tuple[int, Job, Message]]:
         """Wait for replies, and yield all that have come. Pass each to `Dealer.finish`."""
         began, pause = time.monotonic(), 0.0
+        due = self._next_reply_due()
         while True:
             replies = []
             if 0 not in self.out:
@@ -73,7 +75,16 @@ class Crew:
             if replies or waited >= timeout:
                 return
             alone = len(self.out) == 1 and 0 in self.out
-            pause = timeout - waited if alone else pause_after(waited, _ROOT_PAUSE)
+            early = min(due - time.monotonic(), _WORKER_PAUSE / 5)
+            pause = timeout - waited if alone else max(early, pause_after(waited, _ROOT_PAUSE))
+
+    def _next_reply_due(self) -> float:
+        """Looking for messages takes from rank 0's own work, so look seldom until then."""
+        if len(self.out) > _FEW_RANKS:
+            return 0.0
+        others = ((rank, *self.out[rank]) for rank in self.out if rank)
+        times = (since + 0.9 * self.dealer.expected(rank, job) for rank, job, since in others)
+        return min(times, default=0.0)
 
     def dismiss(self, error: BaseException | None = None) -> None:
         """End every rank's `serve`. If one does not answer, report the error and abort."""

@@ -124,6 +124,11 @@ class Dealer:
         for pace in self._paces[rank], self._overall:
             pace.add(seconds, work, fading=0.6 if work == job.work else 0)
 
+    def expected(self, rank: int, job: Job) -> float:
+        """The seconds that a job should take, or 0 where there is little to go by."""
+        pace = self._paces[rank]
+        return job.work * pace.per_step if pace.work >= job.work else 0.0
+
     def _pack_size(self, budget: int) -> int:
         cost = self._overall.per_step
         if self.static or self.ranks == 1:
