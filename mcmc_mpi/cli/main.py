@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from mcmc_mpi.cli.parser import COMMANDS, build_parser
-from mcmc_mpi.errors import InputError, Interrupted, RunError
+from mcmc_mpi.errors import OUR_ERRORS, Interrupted
 from mcmc_mpi.parallel import launcher
 
 
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = _dispatch(list(sys.argv[1:] if arguments is None else arguments), began, speaks)
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE  # As for any filter whose reader has seen enough.
-    except (InputError, RunError, Interrupted, OSError) as error:
+    except (*OUR_ERRORS, OSError) as error:
         status = getattr(error, "status", 1)
         if speaks:
             with contextlib.suppress(OSError):

@@ -12,6 +12,7 @@ from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.run.settings import DEFAULT_CHAINS
+from mcmc_mpi.samplers.contract import restart
 from mcmc_mpi.storage.status import Status
 from mcmc_mpi.tables import read_table
 
@@ -99,8 +100,7 @@ def settle(chains: Arrays, attempts: int, model: Model, given: bool, status: Sta
                 f"priors: narrow the priors, or give starts with --initial{_causes(status)}"
             )
         donors = np.resize(np.flatnonzero(found), (~found).sum())
-        for name in "x", "log_prior", "log_likelihood", "derived":
-            chains[name][~found] = chains[name][donors]
+        restart(chains, ~found, donors)
         return True
     return False
 

@@ -16,7 +16,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcmc_mpi.arrays import Arrays, Floats
+from mcmc_mpi.arrays import Arrays, Floats, Ints
 from mcmc_mpi.lanes.jit import inline
 from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.model.target import Target
@@ -85,6 +85,12 @@ def copy(source: Floats, destination: Floats) -> None:
 def log_density(chains: Arrays) -> Floats:
     density: Floats = chains["log_prior"] + chains["log_likelihood"]
     return density
+
+
+def restart(chains: Arrays, which: NDArray[np.bool_], donors: Ints, *also: str) -> None:
+    """Move some chains to their donors' points. They keep their own streams, and so part again."""
+    for name in "x", "log_prior", "log_likelihood", "derived", *also:
+        chains[name][which] = chains[name][donors]
 
 
 def far_below(density: Floats, best: float, dimensions: int) -> NDArray[np.bool_]:

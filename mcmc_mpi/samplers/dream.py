@@ -21,6 +21,7 @@ from mcmc_mpi.samplers.contract import (
     keep,
     log_density,
     note_arrival,
+    restart,
 )
 from mcmc_mpi.samplers.screen import empty_screen, fit_screen, log_screen
 from mcmc_mpi.storage.status import Report
@@ -139,8 +140,7 @@ class Dream(Sampler):
         best = max(min(usual, density.max()), np.quantile(density, 0.9, method="lower"))
         behind = far_below(density, best, chains["x"].shape[1])
         donors = generator.choice(np.flatnonzero(~behind), behind.sum())
-        for name in "x", "log_prior", "log_likelihood", "derived", "reach":
-            chains[name][behind] = chains[name][donors]
+        restart(chains, behind, donors, "reach")
         return bool(behind.any())
 
     def _round_from(self, state: State, step: int, warming: bool) -> Round:

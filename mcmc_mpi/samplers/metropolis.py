@@ -29,6 +29,7 @@ from mcmc_mpi.samplers.contract import (
     far_below,
     keep,
     log_density,
+    restart,
 )
 from mcmc_mpi.storage.status import Report
 
@@ -115,8 +116,7 @@ class Metropolis(Sampler):
         behind = far_below(density, density.max(), self.problem.dimensions)
         generator = keyed_generator(self.problem.seed, step)
         donors = generator.choice(np.flatnonzero(~behind), behind.sum())
-        for name in "x", "log_prior", "log_likelihood", "derived", "factor":
-            chains[name][behind] = chains[name][donors]
+        restart(chains, behind, donors, "factor")
 
     def report(self, state: State, kept_steps: float) -> Report:
         report = Report()

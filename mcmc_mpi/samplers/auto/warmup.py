@@ -8,7 +8,7 @@ from mcmc_mpi.arrays import Floats
 from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.samplers.auto import history, kernel, maps, scouts
 from mcmc_mpi.samplers.auto.learning import Learner
-from mcmc_mpi.samplers.contract import Problem, Round, State
+from mcmc_mpi.samplers.contract import Problem, Round, State, restart
 from mcmc_mpi.samplers.importance import normalised, tempering_step
 from mcmc_mpi.samplers.mixture import Mixture
 from mcmc_mpi.samplers.mixture_fit import defended, outer_tails
@@ -163,8 +163,7 @@ class WarmUp:
         ends = np.cumsum(normalised(log_weights)) * count + self.generator.uniform(0.001, 0.999)
         copies = np.diff(np.floor(ends), prepend=0).astype(int)
         lost, donors = copies == 0, np.repeat(np.arange(count), np.maximum(copies - 1, 0))
-        for name in "x", "log_prior", "log_likelihood", "derived":
-            self.chains[name][lost] = self.chains[name][donors]
+        restart(self.chains, lost, donors)
 
     def _has_settled(self, rate: float, calls: float, acceptance: float) -> bool:
         notes, d = self.notes, self.d
