@@ -4,30 +4,24 @@ import hashlib
 import os
 import platform
 import secrets
-import shutil
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 import mcmc_mpi
-from mcmc_mpi.arrays import Arrays, Floats, size_text
+from mcmc_mpi.arrays import Arrays, Floats
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.lanes.streams import STREAM_WORDS
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.run.settings import DEFAULT_CHAINS, MAX_CHAINS, Settings, flag
+from mcmc_mpi.run.sizes import check_sizes
 from mcmc_mpi.run.starts import read_initial
 from mcmc_mpi.samplers import sampler_class
 from mcmc_mpi.samplers.contract import Problem, Sampler, State
 from mcmc_mpi.storage.layout import Header
 from mcmc_mpi.storage.reader import Stored
-from mcmc_mpi.storage.writer import file_size
-
-MAX_STATE_BYTES = 4 * 10**9
-MAX_OUTPUT_BYTES = 10**13
 
 
 @dataclass
@@ -67,7 +61,7 @@ def make_plan(model: Model, settings: Settings, stored: Stored | None) -> Plan:
     except MemoryError:
         raise InputError("the chains' state does not fit in memory: use fewer --chains") from None
     header.state = [[name, array.dtype.str, list(array.shape)] for name, array in arrays.items()]
-    _check_sizes(header, settings, stored)
+    check_sizes(header, settings, stored)
     settings.initial = None  # It may be large, or not picklable.
     return Plan(settings, header, initial)
 
@@ -119,29 +113,3 @@ def _versions() -> dict[str, str]:
     libraries["mpi4py"] = sys.modules.get("mpi4py")
     versions = {name: module.__version__ for name, module in libraries.items() if module}
     return {"python": platform.python_version(), **versions}
-
-
-def _check_sizes(header: Header, settings: Settings, stored: Stored | None) -> None:
-    if header.state_bytes > MAX_STATE_BYTES:
-        raise InputError(
-            f"the chains' state needs {size_text(header.state_bytes)}, past the limit of "
-            f"{size_text(MAX_STATE_BYTES)}: use fewer --chains"
-        )
-    certain = settings.draws if settings.ess is None and settings.draws else 1
-    needed = file_size(header, certain)
-    advice = "use fewer --draws with a larger --thin"
-    if needed > MAX_OUTPUT_BYTES:
-        limit = size_text(MAX_OUTPUT_BYTES)
-        raise InputError(
-            f"the output needs {size_text(needed)}, past the limit of {limit}: {advice}"
-        )
-    if settings.output is None:
-        free, where = psutil.virtual_memory().available, "memory"
-        advice += ", or give an output file"
-    else:
-        folder = Path(settings.output).parent
-        free, where = shutil.disk_usage(folder).free, f"the disk of {folder}"
-    if needed > free and (stored is None or stored.capacity < certain):
-        raise InputError(
-            f"the output needs {size_text(needed)}; {where} has {size_text(free)} free: {advice}"
-        )
