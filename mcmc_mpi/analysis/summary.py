@@ -56,6 +56,8 @@ def summarise(stored: Stored, assessment: Assessment) -> Summary:
         "evaluations": status.evaluations,
         "nans": status.in_warmup.nans + status.after_warmup.nans,
         "failures": status.in_warmup.failures + status.after_warmup.failures,
+        "prior_draws": status.at_prior.calls,
+        "prior_draws_lost": status.at_prior.lost,
         "sampler": stored.settings.get("sampler"),
         "seed": stored.settings.get("seed"),
         "chains": stored.chains,
@@ -101,6 +103,8 @@ def _notes(stored: Stored, assessment: Assessment, derived: dict[str, Diagnostic
             "Short chains can have a high r_hat by chance, so the verdict uses its counterpart for "
             f"many chains, which is at most {worst:.3f}."
         )
+    if edited := stored.status.edited:
+        notes.append(f"The model's source was changed during the run: {', '.join(edited)}.")
     early = stored.status.in_warmup
     if early.nans or early.failures:
         notes.append(

@@ -15,7 +15,7 @@ ESS_FLOOR = 400
 FEW_CHAINS = 32  # Up to this many, plain R-hat rules.
 MIN_DRAWS = 10  # With fewer, the ESS estimate looks at no correlation at all.
 
-# Proposals fall roughly where the posterior is, so a share of lost calls stands for about that
+# Proposals fall roughly where the posterior is, so a share of lost calls stands for at least that
 # share of its mass. 1% moves a 5% quantile by one standard error at the ESS floor.
 DISTORTING_SHARE = 0.01
 
@@ -48,7 +48,7 @@ def assess(stored: Stored) -> Assessment:
     status = stored.status
     found = diagnose_columns(stored, columns_of(stored.parameters))
     problems, shortfall = _judge_draws(stored, found)
-    lost, calls = status.after_warmup.nans + status.after_warmup.failures, status.after_warmup.calls
+    lost, calls = status.after_warmup.lost, status.after_warmup.calls
     tolerated = DISTORTING_SHARE * calls
     distorted = lost > tolerated
     hopeless = lost > tolerated + 6 * math.sqrt(tolerated) + 10  # Far beyond chance.
@@ -191,14 +191,30 @@ def _lost_calls(status: Status, names: list[str], distorted: bool) -> list[str]:
             sentence += f", for example at {_some(values, 12)}"
             if example.message.strip():
                 sentence += f" ({example.message.strip().splitlines()[-1][:200]})"
-        advice = (
-            "That many could distort the posterior: mend the model or narrow the priors, or "
-            "return -inf where parameters are truly impossible."
-            if distorted
-            else "That is too few to distort the posterior."
-        )
-        sentences.append(printable(f"{sentence}. {advice}"))
-    return sentences
+        if distorted:
+            sentence += (
+                ". That many could distort the posterior: mend the model or narrow the priors, or "
+                "return -inf where parameters are truly impossible"
+            )
+        sentences.append(printable(f"{sentence}."))
+    return sentences + _failing_prior(status)
+
+
+def _failing_prior(status: Status) -> list[str]:
+    """Chains learn to stay away from where the model fails, so few lost calls prove nothing."""
+    lost, drawn = status.in_warmup.lost + status.after_warmup.lost, status.at_prior
+    if not lost:
+        return []
+    found = f"in {lost:,} of all {status.evaluations:,} calls, on an unknown share of the prior"
+    if drawn.calls:
+        share = f"about {100 * drawn.lost / drawn.calls:.2g}%"
+        if not drawn.lost:
+            share = f"probably less than {math.ceil(100 - 100 * 0.05 ** (1 / drawn.calls))}%"
+        found = f"on {share} of the prior ({drawn.lost:,} of {drawn.calls:,} draws from it)"
+    return [
+        f"The model gives NaN or fails {found}. The posterior leaves that part out, and the run "
+        "cannot tell whether it would fit the data."
+    ]
 
 
 def _or(value: float, instead: float) -> float:

@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import importlib.util
+import os
 import pkgutil
 import sys
 from pathlib import Path
@@ -68,7 +69,7 @@ def _import(source: str) -> ModuleType:
     names = [module.name for module in pkgutil.iter_modules(examples.__path__)]
     if source.lower() in names:
         return importlib.import_module(f"{examples.__name__}.{source.lower()}")
-    sys.path.append("")  # `mcmc-mpi`, unlike `python -m`, starts without the current folder.
+    sys.path.append(os.getcwd())  # `mcmc-mpi`, unlike `python -m`, starts without it.
     try:
         if all(part.isidentifier() for part in source.split(".")):
             return importlib.import_module(source)

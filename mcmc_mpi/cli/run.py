@@ -3,18 +3,24 @@
 import atexit
 import contextlib
 import faulthandler
+import functools
 import gc
 import re
 import signal
 from typing import TYPE_CHECKING, Any
 
+from mcmc_mpi.errors import OUR_ERRORS
 from mcmc_mpi.parallel.connection import connect
-from mcmc_mpi.parallel.runners import STOP_SIGNALS
+from mcmc_mpi.parallel.exits import ExitGuard
+from mcmc_mpi.parallel.world import World
+from mcmc_mpi.processes import STOP_SIGNALS
 from mcmc_mpi.run.interrupts import Interrupts
+from mcmc_mpi.run.paths import working_folder
 from mcmc_mpi.run.settings import Settings
 
 if TYPE_CHECKING:
     from mcmc_mpi.analysis.result import Result
+    from mcmc_mpi.run.sample import Run
 
 NOT_CONVERGED = 3
 _NUMBERS = re.compile(r"[-+.,\deE ]+")
@@ -36,24 +42,47 @@ def run(options: dict[str, Any], began: float) -> int:
     atexit.register(_ignore_stop_signals)
     if not faulthandler.is_enabled():
         faulthandler.enable(2, all_threads=False)  # Names a crash in a compiled model.
-    with Interrupts(began) as interrupts:
-        world = interrupts.unwatched = connect()
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(working_folder())
+        interrupts, guard = stack.enter_context(Interrupts(began)), stack.enter_context(ExitGuard())
         if isinstance(settings.max_time, float):
             interrupts.limit_time(settings.max_time)
-        # Collecting during imports finds nothing, and takes a tenth of their time.
-        gc.disable()
-        from mcmc_mpi.cli.models import default_output, load_model
-        from mcmc_mpi.run.sample import Run
-
-        gc.freeze()
-        gc.enable()
-        options["output"] = options["output"] or default_output(spec)
-        job = Run(world, world.on_all(lambda: load_model(spec)), interrupts)
-        result = job.execute(options, unattended=True)
+        # The model comes first: its process can be forked only before MPI starts.
+        try:
+            job = _load(spec, options, folder, interrupts, guard)
+        except OUR_ERRORS as error:
+            interrupts.unwatched = None
+            connect().on_all(functools.partial(_raise, error))
+            raise
+        stack.callback(job.close)
+        world = interrupts.unwatched = connect()
+        world.on_all(lambda: None)  # Meets the ranks that could not load it.
+        result = job.execute(world, unattended=True)
         interrupts.unwatched = world
         world.on_root(lambda: _show(result))
     gc.freeze()  # Spares the interpreter's exit a last collection.
     return NOT_CONVERGED if job.status is not None and job.status.capped else 0
+
+
+def _load(
+    spec: str, options: dict[str, Any], folder: str, interrupts: Interrupts, guard: ExitGuard
+) -> "Run":
+    interrupts.unwatched = World()
+    # Collecting during imports finds nothing, and takes a tenth of their time.
+    gc.disable()
+    from mcmc_mpi.cli.models import default_output, load_model
+    from mcmc_mpi.run.sample import Run
+
+    gc.freeze()
+    gc.enable()
+    options["output"] = options["output"] or default_output(spec)
+    model = load_model(spec)
+    interrupts.unwatched = None
+    return Run(model, options, folder, interrupts, guard)
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _show(result: "Result | None") -> None:

@@ -49,15 +49,28 @@ def observations(model: Model, arrays: Arrays | None) -> Arrays:
 def _numeric(name: Any, value: Any) -> np.ndarray[Any, Any]:
     if not str(name).isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
         raise InputError(f"the data's key {name!r} must be a name that can follow 'data.'")
-    if np.ma.is_masked(value):
-        raise InputError(f"data {name!r} has masked values: fill them, with .filled(np.nan)")
     try:
         array = np.asarray(value, order="C")
     except ValueError as error:
         raise InputError(f"data {name!r} is not a numeric array: {error}") from None
+    if has_mask(value):
+        raise InputError(f"data {name!r} has masked values: fill them, with .filled(np.nan)")
     if array.dtype.kind not in "biufc":
         raise InputError(f"data {name!r} must be numeric, not {array.dtype}")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def has_mask(value: Any) -> bool:
+    """Whether anything is masked, also within lists, where `np.asarray` drops the masks."""
+    if isinstance(value, list | tuple):
+        return any(has_mask(item) for item in value if not isinstance(item, float | int))
+    return bool(np.ma.is_masked(value))
+
+
+def masked_as_nan(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [masked_as_nan(item) for item in value]
+    return np.where(value.mask, np.nan, np.asarray(value)) if np.ma.is_masked(value) else value
 
 
 def fingerprints(arrays: Arrays | None) -> dict[str, str]:
@@ -90,10 +103,10 @@ def __getattr__(name: str) -> Any:
 def user_traceback(error: BaseException) -> str:
     """The traceback without the frames that lead from this package into the user's code."""
     frames = error.__traceback__
-    while frames and _is_machinery(frames.tb_frame.f_globals.get("__name__", "")):
+    while frames and is_machinery(frames.tb_frame.f_globals.get("__name__", "")):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
-def _is_machinery(module: str) -> bool:
+def is_machinery(module: str) -> bool:
     return module.startswith(("mcmc_mpi.", "importlib")) and ".examples." not in module

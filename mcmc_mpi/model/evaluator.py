@@ -1,6 +1,8 @@
 """Builds a `Target` for a model, and deals with what the model does wrong."""
 
+import contextlib
 import ctypes
+import functools
 import itertools
 import math
 import time
@@ -9,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.lanes.layout import aligned_zeros, blocks_for
 from mcmc_mpi.lanes.vector import WIDTH
 from mcmc_mpi.model import compiled
-from mcmc_mpi.model.calls import Calls, FailedCall, describe
-from mcmc_mpi.model.external import is_stop_signal
+from mcmc_mpi.model.bounds import BoundsCheck
+from mcmc_mpi.model.calls import CallLog, Calls, FailedCall, describe
+from mcmc_mpi.model.data import has_mask, masked_as_nan
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.model.target import (
     CALLS,
@@ -23,20 +27,32 @@ from mcmc_mpi.model.target import (
     HURRY,
     NANS,
     RAISED,
-    STEPS_TAKEN,
+    WANTS_FINITE,
+    WANTS_ZERO,
     Target,
 )
+from mcmc_mpi.model.witnesses import Witnesses
+from mcmc_mpi.processes import is_stop_signal
 from mcmc_mpi.storage.status import Incident
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+# Exceptions that follow from the parameters. A crash, a time-out or a program may not recur.
+_REPEATABLE = (ValueError, ArithmeticError, AssertionError)
+_OUT_OF_BOUNDS = (
+    "Compiled code does not check its indices, and would have gone on with whatever lies there. "
+    "To see the line, run it with NUMBA_DISABLE_JIT=1."
+)
 
 
 class Evaluator:
     """Evaluates up to `capacity` points at a time, for one stretch of steps after another."""
 
-    def __init__(self, model: Model, data: Any, capacity: int, *, link: bool) -> None:
+    def __init__(
+        self, model: Model, data: Any, capacity: int, *, link: bool, log: CallLog | None = None
+    ) -> None:
         self.model, self.capacity, self._reject = model, capacity, False
-        self.calls = Calls(model.log_likelihood, data)
+        self.calls = Calls(model.log_likelihood, data, log or CallLog())
+        self._data = data
         self.first_chain = 0
         self.incidents: list[Incident] = []
         self.signalled = False  # A failure looks like the work of a signal that stops the job.
@@ -69,7 +85,7 @@ class Evaluator:
             fill_likelihood = self._address(self._fill_batch if model.vectorized else self._fill)
         self.target = Target(
             *buffers,
-            tally=np.zeros(STEPS_TAKEN + 1, np.int64),
+            tally=np.zeros(WANTS_ZERO + 1, np.int64),
             bounds=np.column_stack([priors.lower, priors.upper]),
             forms=priors.forms,
             log_constant=priors.log_constant,
@@ -78,15 +94,35 @@ class Evaluator:
             fill_likelihood=fill_likelihood,
             handle_trouble=self._address(self._handle_trouble),
         )
+        self.witnesses = Witnesses(self.target)
 
     def begin(self, *, reject: bool, seconds: float) -> None:
         """Start a job, which should hurry to its end after `seconds`."""
-        self.target.tally[:] = 0
+        self.target.tally[:WANTS_FINITE] = 0
         self.incidents, self.signalled, self.error = [], False, None
         self._reject, self._deadline = reject, time.monotonic() + seconds
 
     def hurry(self) -> None:
         self.target.tally[HURRY] = 1
+
+    @functools.cached_property
+    def _bounds(self) -> BoundsCheck:
+        return BoundsCheck(self.model.log_likelihood, self._data)
+
+    def check_bounds(self, x: Floats) -> None:
+        """An extra call at x, if the model has `njit` code. A fault is never just rejected."""
+        priors, faulty = self.model.priors, False
+        if not (self._bounds.applies and ((priors.lower < x) & (x < priors.upper)).all()):
+            return
+        # A Python model can count its calls.
+        self.target.tally[CALLS] += not compiled.is_compiled(self.model)
+        with contextlib.suppress(FailedCall, SystemExit, KeyboardInterrupt):
+            given = x[None] if self.model.vectorized else x
+            faulty = self.calls.call(given, self._bounds.finds_fault)
+        self.calls.rest()
+        if faulty:
+            where = f"at {self.model.show(x)}\n{_OUT_OF_BOUNDS}"
+            self.error = ModelError(f"the model used an index that is out of bounds {where}")
 
     def _address(self, method: Callable[[int], None]) -> int:
         def guarded(places: int, _addresses: int) -> int:
@@ -183,8 +219,8 @@ class Evaluator:
 
     def _numbers(self, part: Any, name: str, shape: tuple[int, ...], place: int) -> Any:
         try:
-            numbers = np.asarray(part)
-        except ValueError:
+            numbers = np.asarray(masked_as_nan(part) if has_mask(part) else part)
+        except (TypeError, ValueError):
             numbers = np.asarray(None)
         if numbers.dtype.kind not in "biuf":
             raise self._error(place, f"returned {part!r:.80} for {name}, not real numbers,")
@@ -204,6 +240,7 @@ class Evaluator:
             else:
                 continue
             log_likelihood[place] = -math.inf
+        self.witnesses.look(places)
 
     def _explain_compiled_failure(self, place: int) -> None:
         """Compiled code drops the exception, so repeat the call from Python to see it."""
@@ -219,9 +256,10 @@ class Evaluator:
 
     def _fail(self, place: int, error: BaseException) -> None:
         self.signalled |= is_stop_signal(getattr(error, "returncode", None))
+        self.witnesses.note_failure(place, repeatable=isinstance(error, _REPEATABLE))
+        self._record(FAILURES, "failure", place, lambda: describe(error))
         if self.calls.cancelled or not self._reject:
             raise self._error(place, "failed", describe(error))
-        self._record(FAILURES, "failure", place, lambda: describe(error))
 
     def _record(self, counter: int, kind: str, place: int, message: Callable[[], str]) -> None:
         self.target.tally[counter] += 1

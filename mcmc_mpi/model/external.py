@@ -7,28 +7,23 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import psutil
+
 from mcmc_mpi.arrays import Floats
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.processes import SIGNAL_GRACE, descendants, end_descendants, is_stop_signal
 
 Location: TypeAlias = str | os.PathLike[str]
 MOST_KEPT = 100  # Failed folders, so that a fragile program cannot fill the disk.
-SIGNAL_GRACE = 2.0  # Seconds for a signal that killed a program to reach its rank too.
 _PLACEHOLDER = re.compile(rb"\{\{\s*([^{}\n]+?)\s*\}\}")
-
-
-def is_stop_signal(returncode: object) -> bool:
-    """Whether a program, or a shell around it, was ended by a signal that also stops a run."""
-    stops = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
-    return any(returncode in (-number, 128 + number) for number in stops)
 
 
 class ProgramFailed(RuntimeError):
@@ -61,27 +56,28 @@ class External:
     ) -> None:
         words = shlex.split(command) if isinstance(command, str) else command
         self._command = [os.fsencode(word) for word in words]
-        self._template, self._failures = Path(template).absolute(), Path(failures).absolute()
+        self.template, self._failures = Path(template).absolute(), Path(failures).absolute()
         self._scratch = None if scratch is None else Path(scratch).absolute()
-        self._log_likelihood = log_likelihood
+        self.reader = log_likelihood
         self._columns: dict[str, int] = {}
-        self._home: Path | None = None
-        if not self._template.is_dir():
+        self.home: Path | None = None  # This rank's scratch folder, during a run.
+        self.ends_leftovers = False  # Only where every orphan is the program's own.
+        if not self.template.is_dir():
             raise InputError(f"the template {template} is not a folder")
         for folder in self._failures, self._scratch or Path(tempfile.gettempdir()):
-            if folder.resolve().is_relative_to(self._template.resolve()):
+            if folder.resolve().is_relative_to(self.template.resolve()):
                 raise InputError(f"{folder} lies within the template, which would copy itself")
         program = os.fsdecode(self._command[0]) if self._command else ""
-        if not shutil.which(self._template / program if "/" in program else program):
+        if not shutil.which(self.template / program if "/" in program else program):
             hint = (
                 " in the template" if "/" in program else "; write ./name for one in the template"
             )
             raise InputError(f"there is no executable program {program!r}{hint}")
         self._inputs: dict[Path, bytes] = {}
         for name in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
-            if name.is_absolute() or ".." in name.parts or not (self._template / name).is_file():
+            if name.is_absolute() or ".." in name.parts or not (self.template / name).is_file():
                 raise InputError(f"the input {name} is not a file within the template {template}")
-            self._inputs[name] = (self._template / name).read_bytes()
+            self._inputs[name] = (self.template / name).read_bytes()
 
     def for_parameters(self, names: Sequence[str]) -> "External":
         bound = copy.copy(self)
@@ -118,23 +114,23 @@ class External:
         self.close()
         if self._scratch is not None:
             self._scratch.mkdir(parents=True, exist_ok=True)
-        self._home = Path(tempfile.mkdtemp(prefix="mcmc_mpi-", dir=self._scratch))
+        self.home = Path(tempfile.mkdtemp(prefix="mcmc_mpi-", dir=self._scratch))
 
     def close(self) -> None:
-        if self._home is not None:
-            shutil.rmtree(self._home, ignore_errors=True)
-        self._home = None
+        if self.home is not None:
+            _remove(self.home)
+        self.home = None
 
     def __call__(self, x: Floats, *data: Any) -> Any:
-        if self._home is None:  # Called by hand, outside a run.
+        if self.home is None:  # Called by hand, outside a run.
             self.open()
             with contextlib.closing(self):
                 return self(x, *data)
-        folder = self._home / "work"
+        folder = self.home / "work"
         self._prepare(folder, [float(value) for value in x])
         try:
-            self._run(folder, [float(value) for value in x])
-            return self._log_likelihood(folder, x, *data)
+            with self._running(folder, [float(value) for value in x]):
+                return self.reader(folder, x, *data)
         except ProgramFailed as error:
             raise ProgramFailed(f"{error} {self.keep_failure()}") from None
         except Exception as error:
@@ -142,12 +138,24 @@ class External:
             raise ProgramFailed(f"Its output gave {cause}. {self.keep_failure()}") from error
 
     def _prepare(self, folder: Path, values: list[float]) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(self._template, folder)
+        _remove(folder)
+        shutil.copytree(self.template, folder)
         for path in folder, *folder.rglob("*"):
             path.chmod(path.stat().st_mode | stat.S_IWUSR)  # The template may be read-only.
         for name, text in self._inputs.items():
             (folder / name).write_bytes(self._fill(text, values))
+
+    @contextlib.contextmanager
+    def _running(self, folder: Path, values: list[float]) -> Iterator[None]:
+        """Runs the program. What it left in the background ends once its output has been read."""
+        with contextlib.ExitStack() as after:
+            earlier = descendants() if self.ends_leftovers else set()
+            try:
+                self._run(folder, values)
+            finally:
+                if self.ends_leftovers and (left := descendants() - earlier):
+                    after.callback(_end, left)
+            yield
 
     def _run(self, folder: Path, values: list[float]) -> None:
         command = [self._fill(word, values) for word in self._command]
@@ -166,12 +174,38 @@ class External:
 
     def keep_failure(self) -> str:
         """Move the working copy among the failures, and say where it went."""
-        if self._home is None or not (self._home / "work").is_dir():
+        if self.home is None or not (self.home / "work").is_dir():
             return ""
         self._failures.mkdir(parents=True, exist_ok=True)
         if len(os.listdir(self._failures)) >= MOST_KEPT:
             return f"Its folder is not kept: {self._failures} holds {MOST_KEPT} already."
         kept = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=self._failures)
-        for path in (self._home / "work").iterdir():
-            shutil.move(path, kept)
+        _open_up(self.home / "work")
+        for path in (self.home / "work").iterdir():
+            with contextlib.suppress(OSError):  # Such as a socket, or a file that is unreadable.
+                shutil.move(path, kept)
         return f"Its folder is {kept}"
+
+
+def _end(leftovers: set[psutil.Process]) -> None:
+    family = set(leftovers)
+    for process in leftovers:
+        with contextlib.suppress(psutil.Error):
+            family.update(process.children(recursive=True))
+    end_descendants(spared=descendants() - family)
+
+
+def _open_up(folder: Path) -> None:
+    """A program may leave folders that even their owner can neither list nor empty."""
+    with contextlib.suppress(OSError):
+        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                _open_up(Path(entry.path))
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        _open_up(folder)
+        shutil.rmtree(folder, ignore_errors=True)

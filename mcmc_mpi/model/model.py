@@ -105,14 +105,15 @@ class Model:
         vectors = [name for name, shape in self.parameters.items() if shape]
         shapes = self.parameters | self.derived
         seen = {"chain", "draw"}  # The file's dimensions.
-        seen |= {f"{name}_dim_{axis}" for name in shapes for axis in range(len(shapes[name]))}
         for name in [*self.parameters, *self.derived]:
             if not (isinstance(name, str) and name.strip(" .") and name.isprintable()):
                 raise InputError(f"{name!r} cannot name a quantity: use printable text")
+        for name, shape in shapes.items():
+            seen |= {f"{_as_stored(name)}_dim_{axis}" for axis in range(len(shape))}
         for name in [*self.names, *vectors, *self.derived]:
-            if name in seen:
+            if _as_stored(name) in seen:
                 raise InputError(f"the name {name!r} is taken: rename that quantity")
-            seen.add(name)
+            seen.add(_as_stored(name))
         for name in self.observed:
             if name not in self.derived:
                 raise InputError(f"observed names {name!r}, which is not a derived quantity")
@@ -134,6 +135,11 @@ class Model:
     def show(self, x: Any) -> str:
         """Parameter values in full precision, for a message."""
         return ", ".join(f"{name}={float(v)!r}" for name, v in zip(self.names, x, strict=True))
+
+
+def _as_stored(name: str) -> str:
+    """The file cannot tell the two slashes apart."""
+    return name.replace("\N{DIVISION SLASH}", "/")
 
 
 def _shape(name: str, given: Any) -> tuple[int, ...]:

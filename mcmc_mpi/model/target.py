@@ -13,7 +13,8 @@ from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.vector import WIDTH, count, load, select, spread, store
 from mcmc_mpi.model.families import compiled_log_shape
 
-CALLS, NANS, FAILURES, HURRY, STEPS_TAKEN = range(5)  # Places in `Target.tally`.
+# Places in `Target.tally`. The last two count the witnesses that are still wanted.
+CALLS, NANS, FAILURES, HURRY, STEPS_TAKEN, WANTS_FINITE, WANTS_ZERO = range(7)
 EXAMPLES = 3  # NaNs and failures that a stretch reports in full.
 RAISED = float(np.finfo(np.float64).max)  # What a compiled model "returns" when it raises.
 
@@ -67,12 +68,18 @@ def evaluate(target: Target, places: int) -> bool:
         return False
     if _call(target.fill_likelihood, places, target.addresses):
         return False
-    calls = ordinary = 0
+    calls = ordinary = possible = 0
     for block in range(blocks):
         calls += count(load(target.log_prior, block) > -math.inf)
-        ordinary += count(load(target.log_likelihood, block) < RAISED)
-    target.tally[CALLS] += calls
-    if ordinary == blocks * WIDTH or _reject_quietly(target.log_likelihood, target.tally, places):
+        log_likelihood = load(target.log_likelihood, block)
+        ordinary += count(log_likelihood < RAISED)
+        possible += count(log_likelihood > -math.inf)
+    tally = target.tally
+    tally[CALLS] += calls
+    wanted = tally[WANTS_FINITE] * possible + tally[WANTS_ZERO] * (calls - possible)
+    if not wanted and (
+        ordinary == blocks * WIDTH or _reject_quietly(target.log_likelihood, tally, places)
+    ):
         return True
     return not _call(target.handle_trouble, places, target.addresses)
 

@@ -1,5 +1,6 @@
 """Arrays that the ranks of a node share through an MPI window."""
 
+import contextlib
 import math
 import mmap
 import shutil
@@ -8,9 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays, assign, size_text
-from mcmc_mpi.errors import InputError
-from mcmc_mpi.parallel.world import MpiWorld, World, wait_until
+from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.parallel.world import MpiWorld, World
 
 Shapes: TypeAlias = dict[str, tuple[tuple[int, ...], str]]
 _ALIGNMENT = 64
@@ -27,27 +27,49 @@ def _sizes(shapes: Shapes) -> list[int]:
     return [size + -size % _ALIGNMENT for size in sizes]
 
 
-class Window:
-    """Collective. With `shared` false, each rank has its own copy, open only to its children."""
+def room_for(shapes: Shapes) -> int:
+    return sum(_sizes(shapes)) + _ALIGNMENT
 
-    def __init__(self, world: World, shapes: Shapes, *, shared: bool = True) -> None:
-        sizes = _sizes(shapes)
-        total = sum(sizes) + _ALIGNMENT
+
+def arrays_in(buffer: Any, shapes: Shapes) -> Arrays:
+    memory = np.frombuffer(buffer, np.uint8)
+    offset = -memory.ctypes.data % _ALIGNMENT
+    arrays: Arrays = {}
+    for (name, (shape, kind)), size in zip(shapes.items(), _sizes(shapes), strict=True):
+        arrays[name] = np.ndarray(shape, kind, memory, offset)
+        offset += size
+    return arrays
+
+
+class Window:
+    """Collective. Where a node cannot share it, each rank has a copy of its own."""
+
+    def __init__(self, world: World, shapes: Shapes) -> None:
+        total = room_for(shapes)
         self._window: Any = None
         self.with_root = world.is_root  # Whether this rank sees rank 0's copy.
-        if shared and isinstance(world, MpiWorld) and world.node.size > 1:
-            node = world.node
-            self._window = world.mpi.Win.Allocate_shared(0 if node.rank else total, 1, comm=node)
-            self._window.Lock_all(world.mpi.MODE_NOCHECK)
-            memory = np.frombuffer(self._window.Shared_query(0)[0], np.uint8)
-            self.with_root = node.group.Translate_ranks([0], world.comm.group) == [0]
+        if isinstance(world, MpiWorld) and (memory := self._allocate(world, total)) is not None:
+            self.with_root = world.node.group.Translate_ranks([0], world.comm.group) == [0]
         else:
-            memory = np.frombuffer(mmap.mmap(-1, total), np.uint8)
-        offset = -memory.ctypes.data % _ALIGNMENT
-        self.arrays: Arrays = {}
-        for (name, (shape, kind)), size in zip(shapes.items(), sizes, strict=True):
-            self.arrays[name] = np.ndarray(shape, kind, memory, offset)
-            offset += size
+            memory = mmap.mmap(-1, total, mmap.MAP_PRIVATE)
+        self.arrays = arrays_in(memory, shapes)
+
+    def _allocate(self, world: MpiWorld, total: int) -> Any:
+        node, window, memory = world.node, None, None
+        # A window larger than /dev/shm would be granted and then die of SIGBUS.
+        free = shutil.disk_usage(_SHARED_MEMORY).free if _SHARED_MEMORY.is_dir() else math.inf
+        if not all(world.gather_all(node.size == 1 or total + 2 * _MPI_NEEDS_PER_RANK <= free)):
+            return None
+        if node.size > 1:
+            with contextlib.suppress(world.mpi.Exception):  # Some MPI components have none.
+                window = world.mpi.Win.Allocate_shared(0 if node.rank else total, 1, comm=node)
+                memory = window.Shared_query(0)[0]
+        failed = node.size > 1 and (memory is None or len(memory) < total)
+        if any(world.gather_all(failed)) or window is None:
+            return None
+        window.Lock_all(world.mpi.MODE_NOCHECK)
+        self._window = window
+        return memory
 
     def sync(self) -> None:
         """Orders this rank's reads and writes against the messages that announce them."""
@@ -59,40 +81,3 @@ class Window:
         if self._window is not None:
             self._window.Unlock_all()
             self._window.Free()
-
-
-def lack_of_room(world: World, shapes: Shapes) -> str | None:
-    """Collective. A window larger than /dev/shm would be granted and then die of SIGBUS."""
-    lack = None
-    if isinstance(world, MpiWorld) and world.node.size > 1 and _SHARED_MEMORY.is_dir():
-        needed = sum(_sizes(shapes)) + _MPI_NEEDS_PER_RANK * min(world.node.size, 2)
-        free = shutil.disk_usage(_SHARED_MEMORY).free
-        if needed > free:
-            lack = (
-                f"needs {size_text(needed)} of {_SHARED_MEMORY}, which has {size_text(free)} free"
-            )
-    return next(filter(None, world.gather_all(lack)), None)
-
-
-def share(world: MpiWorld, arrays: Arrays | None) -> Window:
-    """Collective. Move rank 0's arrays, emptying its dict, into one copy on each node."""
-    shapes = world.broadcast(shapes_of(arrays or {}))
-    if lack := lack_of_room(world, shapes):
-        advice = "enlarge it (in Docker, with --shm-size) or run one rank on each node"
-        raise InputError(f"sharing the model's data {lack}: {advice}")
-    window = Window(world, shapes)
-    if arrays is not None:
-        assign(window.arrays, arrays)
-        arrays.clear()
-    world.barrier()
-    leaders = world.comm.Split(world.mpi.UNDEFINED if world.node.rank else 0, world.rank)
-    if leaders:
-        for array in window.arrays.values():
-            flat = array.reshape(-1).view(np.uint8)
-            for start in range(0, len(flat), 2**30):  # MPI counts are 32-bit.
-                wait_until(leaders.Ibcast(flat[start : start + 2**30]).Test)
-        leaders.Free()
-    window.sync()
-    world.barrier()
-    window.sync()
-    return window

@@ -2,12 +2,14 @@
 
 import functools
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from mcmc_mpi.errors import OUR_ERRORS, RunError
+from mcmc_mpi.parallel.exits import ExitGuard
 from mcmc_mpi.parallel.launcher import flush_output
 
 T = TypeVar("T")
@@ -34,6 +36,13 @@ class World:
     @property
     def is_root(self) -> bool:
         return self.rank == 0
+
+    @property
+    def allows_threads(self) -> bool:
+        """Whether any thread may call MPI, as far as that has started."""
+        mpi: Any = sys.modules.get("mpi4py.MPI")
+        running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+        return not running or mpi.Query_thread() == mpi.THREAD_MULTIPLE
 
     def gather_all(self, value: T) -> list[T]:
         return [value]
@@ -146,6 +155,7 @@ class MpiWorld(World):
 
 
 def abort(comm: Any, status: int) -> NoReturn:
+    ExitGuard.stand_down()
     flush_output()
     time.sleep(0.2)  # The launcher drops output that it has not yet passed on.
     comm.Abort(status)

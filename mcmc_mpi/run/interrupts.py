@@ -1,5 +1,6 @@
 """Turns signals and the time limit into a reason to stop, which the loop asks for."""
 
+import os
 import signal
 import sys
 import threading
@@ -9,11 +10,13 @@ from types import FrameType
 from typing import Any, Self
 
 from mcmc_mpi.errors import Interrupted
-from mcmc_mpi.parallel.runners import STOP_SIGNALS
 from mcmc_mpi.parallel.world import World
+from mcmc_mpi.processes import STOP_SIGNALS
 
 _PATIENCE = 3.0  # Seconds that several ranks get to reach the loop and stop in good order.
 _SECOND_CTRL_C = 10.0
+_listening: "list[Interrupts]" = []
+_forking = threading.local()
 
 
 class Interrupts:
@@ -29,6 +32,7 @@ class Interrupts:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             self._usual = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+            _listening.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -36,6 +40,12 @@ class Interrupts:
         for timer in list(self._timers.values()):
             timer.cancel()
             timer.join()
+        self.stop_listening()
+
+    def stop_listening(self) -> None:
+        if self not in _listening:
+            return
+        _listening.remove(self)
         for number, handler in self._usual.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
@@ -75,3 +85,25 @@ class Interrupts:
 
     def reason(self) -> str | None:
         return None if self._signal is None else self._signal[0]
+
+
+# A model's own forks, such as a pool's, must die of these signals as usual. One that comes
+# before the child has its handlers back would be lost, so they wait meanwhile.
+def _hold_signals() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS) if _listening else None
+
+
+def _release_signals() -> None:
+    if _forking.mask is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _give_back_signals() -> None:
+    for interrupts in _listening[::-1]:
+        interrupts.stop_listening()
+    _release_signals()
+
+
+os.register_at_fork(
+    before=_hold_signals, after_in_parent=_release_signals, after_in_child=_give_back_signals
+)

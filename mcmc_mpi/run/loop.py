@@ -1,27 +1,30 @@
 """The one loop, on rank 0: find starts, then advance, adapt and check until the run ends."""
 
+import hashlib
 import math
 
 import numpy as np
 
 from mcmc_mpi.analysis.verdict import Assessment
-from mcmc_mpi.arrays import rows
 from mcmc_mpi.errors import InputError, Interrupted, ModelError, RunError
-from mcmc_mpi.lanes.streams import seed_streams
+from mcmc_mpi.lanes.streams import keyed_generator, seed_streams
 from mcmc_mpi.model.model import Model
-from mcmc_mpi.run import resume, starts
+from mcmc_mpi.model.sources import edited
+from mcmc_mpi.run import same_model, starts
 from mcmc_mpi.run.dispatch import Dispatcher
-from mcmc_mpi.run.jobs import ADVANCE, EVALUATE
+from mcmc_mpi.run.jobs import ADVANCE, START
 from mcmc_mpi.run.ledger import Ledger
 from mcmc_mpi.run.plan import Plan
+from mcmc_mpi.run.probe import Probe
 from mcmc_mpi.run.progress import Progress
 from mcmc_mpi.run.stopping import StopRule
 from mcmc_mpi.samplers.contract import Round, Sampler
 from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.storage.status import Status
+from mcmc_mpi.tables import printable
 
-_STATES_TO_VERIFY = 16
-_TRIES_TO_VERIFY = 8
+_SURVEY_POINTS, _SURVEY_SHARE = 200, 0.02  # The most, and as a share of the calls of warm-up.
+_SURVEY_KEY = 2**32 - 3
 
 
 class Loop:
@@ -31,6 +34,8 @@ class Loop:
     failed: whether the model ended the run.
     round_end: the step of the next adaptation, if any.
     rule, check: the stop rule's options, and the draws at which it next checks.
+    survey: the next and the last of the draws from the priors that are still to be tried.
+    source: a digest of the model's source when it was last compared with the file.
     """
 
     def __init__(
@@ -41,7 +46,10 @@ class Loop:
         ledger: Ledger,
         dispatcher: Dispatcher,
         progress: Progress,
+        source: dict[str, str],
     ) -> None:
+        self._source = source
+        self._probe = Probe(ledger, dispatcher, plan.header.settings["batch"] or 1)
         self._model, self._plan, self._sampler = model, plan, sampler
         self._ledger, self._dispatcher, self._progress = ledger, dispatcher, progress
         self._status, self._position = ledger.status, ledger.status.position
@@ -58,8 +66,8 @@ class Loop:
     def run(self) -> Assessment | None:
         """Returns the verdict, if it has just been made."""
         if self._ledger.writer.exists:
-            self._verify_model()
-            if self._status.complete and self._position["rule"] == self._rule.key:
+            self._check_saved_run()
+            if self._is_finished:
                 return None
         else:
             self._ledger.state.chains["stream"][:] = seed_streams(
@@ -75,6 +83,7 @@ class Loop:
         try:
             self._find_starts()
             self._warm_up()
+            self._survey_priors()
             self._sample()
         except (Interrupted, RunError) as error:
             self._position["failed"] = isinstance(error, ModelError)
@@ -89,39 +98,42 @@ class Loop:
             raise
         return self._rule.passed
 
-    def _verify_model(self) -> None:
-        """Evaluate some saved states again. It changes nothing and counts for nothing."""
-        ledger, dispatcher, status = self._ledger, self._dispatcher, self._status
-        saved, again = ledger.state.chains, ledger.matrix.chains
-        slow = ledger.seconds_per_call() > 0.1
-        count = dispatcher.crew.dealer.ranks if slow else _STATES_TO_VERIFY
-        grain = self._plan.header.settings["batch"] or 1
-        some = slice(0, grain * math.ceil(count / grain))
-        known = np.isfinite(saved["log_likelihood"][some])
-        if self._model.noisy or not known.any():
-            return
-        dispatcher.publish()
-        again["log_likelihood"][some] = np.where(known, -math.inf, 0.0)
-        with self._progress.waiting_for("checking that the model is the same as in the file"):
-            # A simulator that crashes now and then is the same model still.
-            for _ in range(_TRIES_TO_VERIFY):
-                steps = np.ones_like(ledger.steps)
-                steps[some] = 0
-                replies = dispatcher.run(EVALUATE, steps, 1, reject=True, tick=lambda: None)
-                failed = [one for _, reply in replies for one in reply.incidents if one.message]
-                if not failed:
-                    break
-            else:
-                cause = failed[0].message.splitlines()[-1]
-                resume.refuse(ledger.writer.path, f"the model now fails at a saved state ({cause})")
-        saved, again = (
-            {k: v[known] for k, v in rows(part, some).items()} for part in (saved, again)
-        )
-        resume.check_same_model(ledger.writer.path, saved, again)
-        if not status.complete:
-            self._progress.say(
-                f"resuming at step {ledger.steps.min():,}, with {status.draws:,} draws"
+    def _check_saved_run(self) -> None:
+        """Refuse another model, and say what comes from the file. It counts for nothing."""
+        ledger, status, path = self._ledger, self._status, self._ledger.writer.path
+        self._dispatcher.publish()
+        changed = edited(self._plan.header.model.get("source", {}), self._source)
+        if not self._model.noisy:
+            # An edit that has passed once need not be paid for at every requeue.
+            new = bool(changed) and self._position.get("source") != self._source_digest
+            with self._progress.waiting_for("checking that the model is the same as in the file"):
+                same_model.check_states(path, ledger.state.chains, self._probe)
+                same_model.check_witnesses(
+                    path, self._model, status.witnesses, self._probe, edited=new
+                )
+        if self._is_finished:
+            self._progress.note(f"note: this result comes from the file {path}, a finished run")
+        else:
+            status.edited = sorted({*status.edited, *changed})
+            self._position["source"] = self._source_digest
+            place = f"at step {ledger.steps.min():,}, with {status.draws:,} draws"
+            self._progress.note(f"resuming {place} from the file {path}")
+        if changed:
+            found = "It is noisy, so it could not be compared"
+            if not self._model.noisy:
+                found = "It gives the same values at the saved points, but may not elsewhere"
+            self._progress.note(
+                f"note: the model's source has changed since the run began "
+                f"({printable(', '.join(changed))}). {found}; --overwrite starts again"
             )
+
+    @property
+    def _is_finished(self) -> bool:
+        return self._status.complete and self._position["rule"] == self._rule.key
+
+    @property
+    def _source_digest(self) -> str:
+        return hashlib.sha256(repr(sorted(self._source.items())).encode()).hexdigest()[:16]
 
     def _draw_candidates(self, attempt: int) -> None:
         chains, steps = self._ledger.state.chains, self._ledger.steps
@@ -130,6 +142,7 @@ class Loop:
         if points is None:
             seed = self._sampler.problem.seed
             points = starts.candidates(self._model.priors, seed, attempt - 1, len(steps))
+            self._status.at_prior.calls += int(lacking.sum() * self._model.priors.proper.all())
         chains["x"][lacking] = points[lacking]
         # A vectorised model's batch moves as one; chains that have a start are skipped anyway.
         steps[:] = 0 if self._model.vectorized else ~lacking
@@ -138,7 +151,7 @@ class Loop:
     def _find_starts(self) -> None:
         ledger, given = self._ledger, self._plan.initial is not None
         while (attempt := self._position["attempt"]) is not None:
-            self._advance(1, EVALUATE)
+            self._advance(1, START)
             try:
                 found = starts.settle(
                     ledger.state.chains, attempt, self._model, given, self._status
@@ -147,6 +160,9 @@ class Loop:
                 ledger.writer.discard()
                 raise
             if found:
+                if (at_prior := self._status.at_prior).calls:
+                    so_far = self._status.in_warmup
+                    at_prior.nans, at_prior.failures = so_far.nans, so_far.failures
                 ledger.steps[:] = 0
                 self._position["attempt"], self._replaces = None, False
                 self._begin_round(0, self._sampler.start(ledger.state))
@@ -162,6 +178,10 @@ class Loop:
         self._position["round_end"] = None if upcoming.steps is None else step + int(upcoming.steps)
         if upcoming.keep and self._status.warmup_steps is None:
             self._status.warmup_steps = step
+            tally, drawn = self._status.in_warmup, self._status.at_prior.calls
+            if tally.lost and drawn:
+                more = min(_SURVEY_POINTS - drawn, int(_SURVEY_SHARE * tally.calls))
+                self._position["survey"] = [0, max(more, 0)]
         self._dispatcher.publish()
 
     def _advance_within_round(self, goal: int | None) -> None:
@@ -176,6 +196,19 @@ class Loop:
     def _warm_up(self) -> None:
         while self._status.warmup_steps is None:
             self._advance_within_round(None)
+
+    def _survey_priors(self) -> None:
+        """Chains learn to avoid where the model fails, so only fresh draws show how much does."""
+        priors, place = self._model.priors, self._position.get("survey", [0, 0])
+        while place[0] < place[1]:
+            generator = keyed_generator(self._sampler.problem.seed, _SURVEY_KEY)
+            points = priors.quantiles(generator.uniform(size=(place[1], len(priors))))[place[0] :]
+            points = points[: self._probe.affordable(len(points))]
+            with self._progress.waiting_for("measuring the share of the priors that fails"):
+                tally = self._probe(points).tally
+            self._status.at_prior.add(tally)
+            self._status.in_warmup.add(tally)
+            place[0] += len(points)
 
     def _sample(self) -> None:
         ledger, writer, position, rule = (
@@ -216,8 +249,10 @@ class Loop:
 
     def _advance(self, goal: int, kind: int) -> None:
         ledger, reject = self._ledger, self._plan.settings.on_error == "reject"
-        for job in self._dispatcher.run(kind, ledger.steps, goal, reject=reject, tick=self._tick):
-            ledger.enter(*job)
+        jobs = self._dispatcher.run(kind, ledger.steps, goal, reject=reject, tick=self._tick)
+        for rank, reply in jobs:
+            ledger.enter(rank, reply)
+            same_model.remember(self._status, reply.witnesses)
 
     def _tick(self) -> None:
         ledger, status, position = self._ledger, self._status, self._position

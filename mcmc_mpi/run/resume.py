@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.run.settings import flag
@@ -78,18 +77,6 @@ def _quantity(entry: list[Any] | None) -> str:
     return "nothing" if entry is None else f"{entry[0]!r}" + (f" {entry[1]}" if entry[1] else "")
 
 
-def check_same_model(path: Path | None, saved: Arrays, again: Arrays) -> None:
-    """Compare saved states with their new evaluation, within what another processor may round."""
-    for name, what in (
-        ("log_likelihood", "log-likelihood"),
-        ("log_prior", "log-prior"),
-        ("derived", "derived quantity"),
-    ):
-        was, now = saved[name], again[name]
-        differs = ~np.isclose(now, was, rtol=1e-7, atol=1e-6, equal_nan=True)
-        if differs.any():
-            refuse(
-                path,
-                f"the model has changed: a saved state's {what} was {was[differs][0]:.10g} and is "
-                f"now {now[differs][0]:.10g} (if it is random on purpose, say Model(noisy=True))",
-            )
+def agree(one: Any, other: Any) -> Any:
+    """Whether two evaluations are the same, within what another processor may round."""
+    return np.isclose(one, other, rtol=1e-7, atol=1e-6, equal_nan=True)

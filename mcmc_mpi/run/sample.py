@@ -6,33 +6,39 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import threadpoolctl
 
 from mcmc_mpi.analysis.result import Result
 from mcmc_mpi.analysis.verdict import Assessment
 from mcmc_mpi.arrays import Arrays
 from mcmc_mpi.errors import InputError, Interrupted
-from mcmc_mpi.model import compiled
 from mcmc_mpi.model.data import as_named_tuple, fingerprints, load_data, observations
 from mcmc_mpi.model.evaluator import Evaluator
 from mcmc_mpi.model.model import Model
+from mcmc_mpi.model.sources import source_fingerprints
 from mcmc_mpi.parallel import launcher
 from mcmc_mpi.parallel.connection import connect
 from mcmc_mpi.parallel.crew import Crew, serve
 from mcmc_mpi.parallel.dealing import Dealer
-from mcmc_mpi.parallel.windows import Window, lack_of_room, share
+from mcmc_mpi.parallel.exits import ExitGuard
+from mcmc_mpi.parallel.shared_data import SharedData, share
+from mcmc_mpi.parallel.windows import Window, shapes_of
 from mcmc_mpi.parallel.world import MpiWorld, World
 from mcmc_mpi.run import resume
 from mcmc_mpi.run.dispatch import Dispatcher
 from mcmc_mpi.run.interrupts import Interrupts
+from mcmc_mpi.run.isolation import Isolation, is_linked
 from mcmc_mpi.run.jobs import Matrix
 from mcmc_mpi.run.ledger import Ledger
 from mcmc_mpi.run.loop import Loop
+from mcmc_mpi.run.paths import anchored, output_path, working_folder
 from mcmc_mpi.run.plan import Plan, allocate, build_sampler, make_plan
 from mcmc_mpi.run.progress import Progress
 from mcmc_mpi.run.settings import Settings
 from mcmc_mpi.run.stepper import Stepper
 from mcmc_mpi.run.supervisor import Supervisor
+from mcmc_mpi.run.worker import Setup
 from mcmc_mpi.samplers.contract import Sampler
 from mcmc_mpi.storage.lock import lock
 from mcmc_mpi.storage.reader import Stored
@@ -52,22 +58,37 @@ def sample(model: Model, *, comm: Any = None, **options: Any) -> Result | None:
     Returns the result on rank 0 and None elsewhere. A signal or `max_time` saves the run and
     raises `Interrupted`, which carries the partial result.
     """
-    with Interrupts() as interrupts:
-        world = connect(comm)
-        try:
-            return Run(world, model, interrupts).execute(options, unattended=False)
-        finally:
-            if sys.exc_info()[0] is not KeyboardInterrupt:
-                world.close()
+    with working_folder() as folder, Interrupts() as interrupts, ExitGuard() as guard:
+        run = Run(model, options, folder, interrupts, guard)
+        with contextlib.closing(run):
+            world = connect(comm)
+            try:
+                return run.execute(world, unattended=False)
+            finally:
+                if sys.exc_info()[0] is not KeyboardInterrupt:
+                    world.close()
 
 
 class Run:
-    """One rank's part in one run. Every step is collective, and fails on all ranks or none."""
+    """One rank's part in one run. It is made before the ranks connect. From then on every step
+    is collective, and fails on all ranks or none.
+    """
 
-    def __init__(self, world: World, model: Model, interrupts: Interrupts) -> None:
-        self._world, self._model, self._interrupts = world, model, interrupts
+    def __init__(
+        self,
+        model: Model,
+        options: Mapping[str, Any],
+        folder: str,
+        interrupts: Interrupts,
+        guard: ExitGuard,
+    ) -> None:
+        """Relative paths among the `options` start from `folder`."""
+        self._model, self._interrupts, self._guard = model, interrupts, guard
+        self._options, self._output_name = anchored(options, folder), options.get("output")
+        self._isolation = Isolation(model, options, folder)
+        self._world = World()
         self._cleanup = contextlib.ExitStack()
-        self._windows: list[Window] = []
+        self._window: Window | None = None
         self._progress = Progress(quiet=True)
         self._supervisor: Supervisor | None = None
         # On rank 0 only:
@@ -77,31 +98,33 @@ class Run:
         self._writer: Writer | None = None
         self._arrays: Arrays | None = None
         self._observed: Arrays = {}
+        self._source: dict[str, str] = {}
 
-    @property
-    def left_a_thread(self) -> bool:
-        return self._supervisor is not None and self._supervisor.abandoned
-
-    def execute(self, options: Mapping[str, Any], *, unattended: bool) -> Result | None:
+    def execute(self, world: World, *, unattended: bool) -> Result | None:
         """`unattended` says that no caller looks at the model's side effects."""
+        self._world, self._guard.end = world, world.abort if world.size > 1 else self._guard.end
         try:
             with self._cleanup:
-                self._interrupts.unwatched = self._world
-                self._set_up_and_run(options, unattended)
+                self._interrupts.unwatched = world
+                self._set_up_and_run(unattended)
         except Interrupted as error:
             error.result = self._result()
-            if error.result is not None and self._writer and self._writer.path:
-                again = "run it again" + " without --overwrite" * bool(options.get("overwrite"))
-                error.args = (f"{error}: saved in {self._writer.path}; {again} to go on",)
-            self._free_windows()
+            if error.result is not None and self._output_name:
+                overwrite = bool(self._options.get("overwrite"))
+                again = "run it again" + " without --overwrite" * overwrite
+                error.args = (f"{error}: saved in {self._output_name}; {again} to go on",)
+            self._free_window()
             raise
         except Exception:
-            self._free_windows()
+            self._free_window()
             raise
         finally:
             self._interrupts.unwatched = None
-        self._free_windows()
+        self._free_window()
         return self._result()
+
+    def close(self) -> None:
+        self._isolation.close()
 
     def _result(self) -> Result | None:
         writer = self._writer
@@ -109,23 +132,22 @@ class Run:
             lambda: Result(writer.reopen(), self._verdict) if writer and writer.exists else None
         )
 
-    def _free_windows(self) -> None:
-        if not any(self._world.gather_all(self.left_a_thread)):
-            for window in self._windows:
-                window.free()
+    def _free_window(self) -> None:
+        left_a_thread = self._supervisor is not None and self._supervisor.abandoned
+        if not any(self._world.gather_all(left_a_thread)) and self._window is not None:
+            self._window.free()
 
-    def _set_up_and_run(self, options: Mapping[str, Any], unattended: bool) -> None:
+    def _set_up_and_run(self, unattended: bool) -> None:
         world = self._world
         world.on_all(self._check_model)
-        plan = world.from_root(lambda: self._decide(options))
+        plan = world.from_root(self._decide)
         settings, header = plan.settings, plan.header
         model = self._model = world.on_all(lambda: self._same_model(plan))
         sampler, data = world.on_all(lambda: build_sampler(model, header)), self._share_data()
         shapes = world.on_all(lambda: Matrix.shapes(allocate(sampler), header))
-        # Where the node's shared memory is too small, the chains travel in messages instead.
-        self._windows.append(Window(world, shapes, shared=not lack_of_room(world, shapes)))
-        matrix = Matrix(self._windows[-1], header)
-        with_root = world.gather_all(matrix.window.with_root)
+        self._window = Window(world, shapes)
+        matrix = Matrix(self._window, header)
+        with_root = world.gather_all(matrix.with_root)
         batch, cores = header.settings["batch"], world.cores()
         dealer = Dealer(header.chains, world.size, cores, settings.schedule, batch or 1)
         self._announce(plan, cores, dealer.ranks)
@@ -137,13 +159,15 @@ class Run:
                 lambda: Stepper(sampler, self._evaluator(plan, sampler, data), matrix)
             )
             world.on_root(stepper.compile)  # The others then find the kernels on disk.
-            world.on_all(lambda: stepper.compile() if 0 < world.rank < dealer.ranks else None)
-        isolate = unattended or world.size > 1 or settings.max_time is not None
-        supervisor = self._supervisor = world.on_all(
-            lambda: Supervisor(stepper, settings.timeout, isolate=isolate, alone=world.size == 1)
+            self._cleanup.enter_context(_shared_cpu())
+            works = world.rank < dealer.ranks
+            supervisor = world.on_all(
+                lambda: self._supervise(plan, stepper, data, works=works, unattended=unattended)
+            )
+        self._interrupts.on_signal, self._guard.explain = (
+            supervisor.interrupt,
+            supervisor.explain_exit,
         )
-        self._interrupts.on_signal = supervisor.interrupt
-        self._cleanup.enter_context(_shared_cpu())
         self._interrupts.unwatched = None
 
         def lead() -> None:
@@ -151,7 +175,8 @@ class Run:
             try:
                 ledger = self._ledger(plan, sampler, matrix)
                 dispatcher = Dispatcher(crew, ledger, self._interrupts, self._progress, with_root)
-                self._verdict = Loop(model, plan, sampler, ledger, dispatcher, self._progress).run()
+                loop = Loop(model, plan, sampler, ledger, dispatcher, self._progress, self._source)
+                self._verdict = loop.run()
             finally:
                 self._progress.close()
                 crew.dismiss(sys.exc_info()[1])
@@ -161,18 +186,56 @@ class Run:
 
         world.on_all(lead if world.is_root else follow)
 
+    def _supervise(
+        self,
+        plan: Plan,
+        stepper: Stepper,
+        data: SharedData | Arrays | None,
+        *,
+        works: bool,
+        unattended: bool,
+    ) -> Supervisor:
+        settings, model, world = plan.settings, self._model, self._world
+        if works and model.program is not None:
+            model.program.open()
+            self._cleanup.callback(model.program.close)
+        setup = Setup(
+            plan.header,
+            shapes_of(stepper.matrix.window.arrays),
+            stepper.evaluator.capacity,
+            timed=settings.timeout is not None,
+            restarts_often=settings.on_error == "reject",
+            one_thread=not launcher.threads_are_chosen(),
+            float_errors=np.geterr(),
+            scratch=model.program.home if model.program else None,
+        )
+        keen = setup.timed or setup.restarts_often or bool(model.isolate)
+        routes, reasons = self._isolation.routes(setup, data, keen), self._isolation.reasons
+        supervisor = Supervisor(
+            world, stepper, settings.timeout, routes, reasons, self._progress.say
+        )
+        self._supervisor = supervisor
+        self._cleanup.callback(supervisor.close)
+        if works and (keen or unattended or world.size > 1 or settings.max_time is not None):
+            supervisor.isolate()
+        if works and not (world.is_root or supervisor.is_isolated):
+            stepper.compile()
+        return supervisor
+
     def _check_model(self) -> None:
         if not isinstance(self._model, Model):
             raise InputError("sample needs a Model: wrap the function in mcmc_mpi.Model(...)")
 
-    def _decide(self, options: Mapping[str, Any]) -> Plan:
-        settings = Settings.checked(options)
+    def _decide(self) -> Plan:
+        settings = Settings.checked(self._options)
+        if settings.timeout is not None and self._model.isolate is False:
+            raise InputError("--timeout needs a child process, but the model says isolate=False")
         self._progress = Progress(settings.quiet)
         if isinstance(settings.max_time, float):
             self._interrupts.limit_time(settings.max_time)
         if settings.output is not None:
-            settings.output = path = _output_path(Path(settings.output))
-            self._cleanup.enter_context(lock(path.resolve()))
+            settings.output = path = output_path(settings.output)
+            self._cleanup.enter_context(lock(path))
             self._stored = resume.open_existing(path, settings.overwrite)
             if self._stored is not None:
                 self._cleanup.callback(self._stored.close)
@@ -184,7 +247,8 @@ class Run:
         self._observed = {name: values.copy() for name, values in observed.items()}
         model = self._model.with_shapes({name: values.shape for name, values in observed.items()})
         plan = make_plan(model, settings, self._stored)
-        plan.header.model["data"] = data_fingerprints
+        self._source = source_fingerprints(model) if settings.output else {}
+        plan.header.model |= {"data": data_fingerprints, "source": self._source}
         if self._stored is not None and resume.never_started(self._stored):
             self._stored = None
         if self._stored is not None:
@@ -198,14 +262,12 @@ class Run:
             raise InputError(f"rank {self._world.rank} has other parameters or priors than rank 0")
         return model
 
-    def _share_data(self) -> Any:
-        if self._model.data is None:
-            return None
-        arrays = self._arrays
-        if isinstance(self._world, MpiWorld):
-            self._windows.append(share(self._world, arrays))
-            arrays = self._windows[-1].arrays
-        return as_named_tuple(arrays or {})
+    def _share_data(self) -> SharedData | Arrays | None:
+        if self._model.data is not None and isinstance(self._world, MpiWorld):
+            return share(self._world, self._arrays)
+        if self._arrays is not None and self._isolation.forked_early:
+            return SharedData.holding(self._arrays)
+        return self._arrays
 
     def _announce(self, plan: Plan, cores: int, working: int) -> None:
         fixed, ranks = plan.header.settings, self._world.size
@@ -226,11 +288,14 @@ class Run:
             advice = f"use {enough}" if working < ranks else f"--chains {fixed['chains']} is enough"
             self._progress.note(f"note: {'; '.join(remarks)}; {advice}")
 
-    def _evaluator(self, plan: Plan, sampler: Sampler, data: Any) -> Evaluator:
-        # A time-out must know which call hangs, and only Python calls are numbered.
-        link = plan.settings.timeout is None and not self._model.isolate
-        usual = sampler.pack if link and compiled.can_link(self._model) else _PYTHON_PACK
-        return Evaluator(self._model, data, plan.header.settings["batch"] or usual, link=link)
+    def _evaluator(
+        self, plan: Plan, sampler: Sampler, data: SharedData | Arrays | None
+    ) -> Evaluator:
+        link = is_linked(self._model, plan.settings.timeout)
+        capacity = plan.header.settings["batch"] or (sampler.pack if link else _PYTHON_PACK)
+        arrays = data.arrays if isinstance(data, SharedData) else data
+        given = None if arrays is None else as_named_tuple(arrays)
+        return Evaluator(self._model, given, capacity, link=link)
 
     def _ledger(self, plan: Plan, sampler: Sampler, matrix: Matrix) -> Ledger:
         output = plan.settings.output
@@ -242,17 +307,6 @@ class Run:
             self._stored.close()
         self.status = ledger.status
         return ledger
-
-
-def _output_path(path: Path) -> Path:
-    path = path.expanduser()
-    if path.is_symlink():
-        path = path.resolve()  # Growing replaces the file, which must not replace the link.
-    if path.exists() and not path.is_file():
-        raise InputError(f"--output {path} is not a regular file")
-    if not path.parent.is_dir():
-        raise InputError(f"--output {path}: the folder {path.parent} does not exist")
-    return path
 
 
 @contextlib.contextmanager

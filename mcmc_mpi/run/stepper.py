@@ -1,19 +1,20 @@
 """Carries out one job on one rank."""
 
+import collections
 import math
 import time
 from typing import Any
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays, join, rows, scatter
+from mcmc_mpi.arrays import Arrays, Floats, join, rows, scatter
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.model.evaluator import Evaluator
-from mcmc_mpi.model.external import SIGNAL_GRACE
 from mcmc_mpi.model.target import HURRY, STEPS_TAKEN, evaluate_places
 from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.parallel.runners import Message
-from mcmc_mpi.run.jobs import EVALUATE, NOT_KEEPING, Matrix, Order, Reply
+from mcmc_mpi.processes import SIGNAL_GRACE
+from mcmc_mpi.run.jobs import ADVANCE, NOT_KEEPING, START, Matrix, Order, Reply
 from mcmc_mpi.samplers.contract import Sampler, Stretch
 from mcmc_mpi.storage.status import Tally
 
@@ -25,47 +26,67 @@ class Stepper:
 
     def __init__(self, sampler: Sampler, evaluator: Evaluator, matrix: Matrix) -> None:
         self._sampler, self.evaluator, self.matrix = sampler, evaluator, matrix
-        self.known: dict[int, Any] = {}  # For the next job; see `Calls.begin`.
+        self._jobs = collections.Counter[tuple[int, int]]()
 
     def compile(self) -> None:
-        """Load the kernels now, so that a forked child inherits them and no job is slowed."""
+        """Load the kernels now, so that no job is slowed."""
         nothing = slice(0, 0)
         stretch = Stretch(0, 0, 1, 1, self.matrix.ring[nothing], 0)
         chains, target = rows(self.matrix.chains, nothing), self.evaluator.target
         self._sampler.advance(chains, self.matrix.shared, target, stretch)
         evaluate_places(target, 0)
 
-    def __call__(self, message: Message, in_child: bool = False) -> bytes:
+    def __call__(self, message: Message, known: dict[int, Any] | None = None) -> bytes:
+        """`known` is given in a process that may die; see `Calls.begin`."""
         began = time.perf_counter()
         order, payload = Order.unpack(message)
         matrix, evaluator = self.matrix, self.evaluator
-        if not matrix.window.with_root:
+        if not matrix.with_root:
             scatter(payload, matrix.inputs(order))
-        evaluator.begin(reject=order.reject, seconds=0 if self.known else OVERDUE)
-        evaluator.calls.begin(self.known, journal=in_child and order.reject)
-        self.known = {}
+        evaluator.begin(reject=order.reject, seconds=0 if known else OVERDUE)
+        evaluator.calls.begin(known or {}, journal=known is not None and order.reject)
+        self._ask_for_witnesses(order)
         done = self._work(order)
         tally = Tally(*evaluator.target.tally[:HURRY].tolist())
-        reply = Reply(time.perf_counter() - began, tally, done, evaluator.incidents)
+        seconds = time.perf_counter() - began
+        reply = Reply(seconds, tally, done, evaluator.incidents, evaluator.witnesses.take())
         if isinstance(evaluator.error, ModelError):
             reply.error = str(evaluator.error)
         elif evaluator.error is not None and not evaluator.calls.cancelled:
             raise evaluator.error
         self._await_stop_signal(reply)
-        return reply.pack() + (b"" if matrix.window.with_root else join(matrix.outputs(order)))
+        return reply.pack() + (b"" if matrix.with_root else join(matrix.outputs(order)))
+
+    def log_likelihood_at(self, x: Floats) -> float:
+        """One call, outside any job. A failure gives -inf."""
+        evaluator, target = self.evaluator, self.evaluator.target
+        evaluator.begin(reject=True, seconds=math.inf)
+        evaluator.calls.begin({}, journal=False)
+        target.x[:, 0] = x
+        return float(target.log_likelihood[0]) if evaluate_places(target, 1) else -math.inf
+
+    def _ask_for_witnesses(self, order: Order) -> None:
+        """Ever more seldom within each phase of the run, so that they cost nothing."""
+        phase = order.kind, order.kept_from
+        self._jobs[phase] += 1
+        if self._jobs[phase].bit_count() == 1 or self._jobs[phase] < 4:
+            self.evaluator.witnesses.want_more()
 
     def _work(self, order: Order) -> list[Job]:
         """Pack after pack. Returns what was done: the whole job, unless it became overdue."""
         evaluator, job, tally = self.evaluator, order.job, self.evaluator.target.tally
+        shift = self.matrix.rows(order).start - job.first
         for first in range(job.first, job.stop, evaluator.capacity):
             stop = min(first + evaluator.capacity, job.stop)
-            pack = rows(self.matrix.chains, slice(first, stop))
+            pack = rows(self.matrix.chains, slice(first + shift, stop + shift))
             evaluator.first_chain = first
-            if order.kind == EVALUATE:
-                self._evaluate(pack)
-            else:
-                stretch = self._stretch(order, first)
+            if order.kind == START and first == 0 and pack["log_likelihood"][0] == -math.inf:
+                evaluator.check_bounds(pack["x"][0])
+            if order.kind == ADVANCE:
+                stretch = self._stretch(order, first + shift)
                 self._sampler.advance(pack, self.matrix.shared, evaluator.target, stretch)
+            elif evaluator.error is None:
+                self._evaluate(pack)
             if taken := int(tally[STEPS_TAKEN]):
                 return [job._replace(stop=first), Job(first, stop, job.step, job.step + taken)]
             if tally[HURRY] or evaluator.error is not None:

@@ -1,50 +1,29 @@
-"""Chooses where a rank's jobs run, and recovers from evaluations that hang or crash."""
+"""Chooses where a rank's jobs run, and moves them where that place turns out wrong."""
 
-import contextlib
-import sys
-import threading
+import math
+import os
 import time
+from collections.abc import Callable, Iterator
 
-import psutil
+import numpy as np
 
-from mcmc_mpi.arrays import Floats, join, rows, scatter
-from mcmc_mpi.errors import InputError, ModelError
-from mcmc_mpi.model.calls import IDLE, FailedCall
-from mcmc_mpi.model.model import Model
-from mcmc_mpi.parallel.runners import (
-    ChildDied,
-    ChildRunner,
-    InlineRunner,
-    Message,
-    Runner,
-    ThreadRunner,
-    kill_all,
-)
-from mcmc_mpi.run.jobs import Order, Reply
+from mcmc_mpi.errors import InputError
+from mcmc_mpi.model.calls import IDLE
+from mcmc_mpi.parallel import launcher
+from mcmc_mpi.parallel.runners import InlineRunner, Message, Runner, ThreadRunner
+from mcmc_mpi.parallel.world import World
+from mcmc_mpi.processes import descendants, kill_all
+from mcmc_mpi.run.child import ChildRunner, Unfit
+from mcmc_mpi.run.isolation import Route
+from mcmc_mpi.run.jobs import Reply
+from mcmc_mpi.run.resume import agree
 from mcmc_mpi.run.stepper import OVERDUE, Stepper
 
-SLOW_CALL = 0.1  # Seconds. A slower Python model moves to a child process.
-# These start threads or hold devices, which a forked child does not inherit.
-_UNSAFE_TO_FORK = ("jax", "tensorflow", "torch", "cupy", "juliacall", "jpype", "petsc4py")
-_HARMLESS_THREADS = ("ipykernel", "IPython", "tqdm")
-
-
-def may_isolate(model: Model, timeout: float | None) -> bool:
-    if timeout is not None and model.isolate is False:
-        raise InputError("--timeout needs a child process, but the model says isolate=False")
-    if timeout is not None or model.isolate is not None:
-        return model.isolate is not False
-    numba_pool = getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", False)
-    libraries = any(name in sys.modules for name in _UNSAFE_TO_FORK)
-    return not (numba_pool or libraries or any(map(_may_serve_model, threading.enumerate())))
-
-
-def _may_serve_model(thread: threading.Thread) -> bool:
-    """A pool that the model made at import would wait for ever in a child."""
-    ours = thread in (threading.main_thread(), threading.current_thread())
-    ours |= thread.name.startswith("mcmc_mpi")
-    harmless = type(thread).__module__.startswith(_HARMLESS_THREADS)
-    return not (ours or harmless or isinstance(thread, threading.Timer))
+SLOW_CALL = 0.1  # Seconds. A slower Python model moves to a process of its own.
+_REMEDY = (
+    "Build the Model in a file of its own that does not use MPI, with all its set-up at import, "
+    "and import it from there; see docs/models.md"
+)
 
 
 class Supervisor:
@@ -53,96 +32,126 @@ class Supervisor:
     """
 
     def __init__(
-        self, stepper: Stepper, timeout: float | None, *, isolate: bool, alone: bool
+        self,
+        world: World,
+        stepper: Stepper,
+        timeout: float | None,
+        routes: Iterator[Route],
+        reasons: list[str],
+        say: Callable[[str], None],
     ) -> None:
         self._stepper, self._timeout, self._evaluator = stepper, timeout, stepper.evaluator
-        model, linked = self._evaluator.model, self._evaluator.is_linked
-        self._calls, self._program = self._evaluator.calls, model.program
-        self._may_isolate = may_isolate(model, timeout) and not linked
-        self._isolated = self._may_isolate and (isolate or bool(timeout or model.isolate))
-        self._inline = alone and not linked
-        self._others = set() if self._isolated or linked else _descendants()
+        self._routes, self._reasons, self._say = routes, reasons, say
+        self._model, self._calls = self._evaluator.model, self._evaluator.calls
+        linked, in_rank = self._evaluator.is_linked, self._model.isolate is False
+        self._may_isolate = not (linked or in_rank)
+        self._inline = world.size == 1 and not linked
+        # The model may call MPI, which not every library allows from a second thread.
+        self._inline |= (in_rank or not linked) and not world.allows_threads
         self._runner: Runner | None = None
-        self._order: Message = b""
-        self._rows_before = b""
+        self._others = set() if linked else descendants()
+        self._unchecked: set[bool] = set()  # Whether finite, of outcomes to compare in a copy.
+        self._order: Message | None = None
         self._since = 0.0
-        self._watched = IDLE, 0.0
+        self._stopping = self._calling_here = False
         self._cut_short = False  # A stop came in the middle of a call in this process.
         self.abandoned = False  # A thread is still inside the model.
+
+    @property
+    def is_isolated(self) -> bool:
+        return isinstance(self._runner, ChildRunner)
+
+    def isolate(self) -> None:
+        """Move to the next way that is left to give the model a process of its own."""
+        if not self._may_isolate:
+            return
+        self._close_runner()
+        if route := next(self._routes, None):
+            self._runner = ChildRunner(
+                route,
+                self._stepper.matrix,
+                self._timeout,
+                self._model.program,
+                lambda: self._stopping,
+            )
+            self._unchecked = set() if route.exact else {True, False}
+            return
+        self._may_isolate, why = False, "; ".join(self._reasons)
+        if self._timeout is not None or self._model.isolate:
+            raise InputError(f"the model needs a process of its own, but {why}. {_REMEDY}")
+        self._say(f"note: the model runs in the rank's process, where a crash ends the run: {why}")
 
     def start(self, order: Message) -> None:
         self._stepper.matrix.window.sync()
         self._order, self._since = order, time.monotonic()
-        if self._isolated:
-            self._rows_before = join(self._rows())
-        self._launch()
-
-    def _rows(self) -> list[Floats]:
-        chains = Order.unpack(self._order)[0].job.chains
-        return list(rows(self._stepper.matrix.chains, chains).values())
-
-    def _launch(self) -> None:
-        self._calls.reset()
-        self._watched = IDLE, 0.0
         if self._runner is None:
-            if self._program is not None:
-                self._program.open()
-            if self._isolated:
-                self._runner = ChildRunner(self._work_in_child)
-            else:
-                self._runner = (InlineRunner if self._inline else ThreadRunner)(self._stepper)
-        self._runner.start(self._order)
-
-    def _work_in_child(self, order: Message) -> bytes:
-        with self._calls.showing_compilation() if self._timeout else contextlib.nullcontext():
-            return self._stepper(order, in_child=True)
+            self._runner = (InlineRunner if self._inline else ThreadRunner)(self._stepper)
+        self._runner.start(order)
 
     def poll(self, timeout: float) -> Message | None:
-        assert self._runner is not None
+        runner = self._runner
+        assert runner is not None and self._order is not None
         try:
-            reply = self._runner.poll(min(timeout, (self._timeout or 1e9) / 10))
-        except ChildDied as death:
-            self._retry_without(self._calls.under_way, str(death))
+            self._calling_here = isinstance(runner, InlineRunner)
+            reply = runner.poll(timeout)
+            if reply is not None and isinstance(runner, ChildRunner):
+                if self._unchecked:
+                    self._check_copy(Reply.unpack(reply)[0], crashed=bool(runner.known))
+                reply = runner.deliver(reply)
+        except Unfit as unfit:
+            self._reasons.append(str(unfit))
+            self.isolate()
+            self.start(self._order)
             return None
+        finally:
+            self._calling_here = False
         if reply is None:
-            self._watch()
+            if self._evaluator.is_linked and time.monotonic() - self._since > OVERDUE:
+                self._evaluator.hurry()  # Python calls watch the clock themselves.
             return None
-        self._stepper.known = {}
         self._stepper.matrix.window.sync()
-        if self._may_isolate and not self._isolated:
+        if self._may_isolate and not self.is_isolated and not self._stopping:
             done = Reply.unpack(reply)[0]
-            if done.seconds > SLOW_CALL * done.tally.calls > 0:
-                self._close_runner()
-                self._isolated = may_isolate(self._evaluator.model, None)
+            if done.seconds > SLOW_CALL * done.tally.calls > 0 and not done.error:
+                self.isolate()
         return reply
 
-    def _watch(self) -> None:
-        call, now = self._calls.under_way, time.monotonic()
-        if self._evaluator.is_linked and now - self._since > OVERDUE:
-            self._evaluator.hurry()  # Python calls watch the clock themselves.
-        if call != self._watched[0] or self._calls.compiling:
-            self._watched = call, now
-        elif self._timeout is not None and call != IDLE and now - self._watched[1] > self._timeout:
-            self._retry_without(call, f"The call took longer than --timeout {self._timeout:g}.")
+    def _check_copy(self, reply: Reply, *, crashed: bool) -> None:
+        """Ask the original for the copy's first finite value, and for its first other outcome."""
+        seen = [(witness.parameters, witness.log_likelihood) for witness in reply.witnesses]
+        seen += [] if crashed else [(one.parameters, -math.inf) for one in reply.incidents]
+        for x, there in sorted(seen, key=lambda pair: -pair[1]):
+            finite = there > -math.inf
+            if finite in self._unchecked:
+                self._unchecked -= {finite, False}
+                here = self._ask_original(x)
+                same = finite == (here > -math.inf) and (self._model.noisy or agree(here, there))
+                if not same and not self._stopping:
+                    raise Unfit(f"its copy gives a log-likelihood of {there:.10g}, not {here:.10g}")
 
-    def _retry_without(self, call: int, cause: str) -> None:
-        """Run the job again in a new child, where that call fails instead of being made."""
-        self._close_runner()
-        if call == IDLE:
-            raise ModelError(cause)
-        if self._program is not None:
-            cause += f" {self._program.keep_failure()}"
-        self._stepper.known |= self._calls.outcomes() | {call: FailedCall(cause)}
-        scatter(self._rows_before, self._rows())  # The child had moved them.
-        self._launch()
+    def _ask_original(self, x: list[float]) -> float:
+        usual, self._calling_here = dict(os.environ), True
+        launcher.forget_launcher()  # As for the copy: the model may start programs that use MPI.
+        try:
+            return self._stepper.log_likelihood_at(np.array(x))
+        finally:
+            os.environ.update(usual)
 
     def interrupt(self) -> None:
-        """From a signal handler. An inline call is ended as Ctrl-C would end it."""
-        if isinstance(self._runner, InlineRunner) and not self._calls.cancelled:
+        """From a signal handler. A call in this very thread is ended as Ctrl-C would end it."""
+        self._stopping = True
+        if self._calling_here and not self._calls.cancelled:
             self._calls.cancelled = True
-            if self._calls.under_way != IDLE:
+            self._evaluator.hurry()
+            if self._calls.log.under_way != IDLE:
                 self._cut_short = True
                 raise KeyboardInterrupt
+
+    def explain_exit(self) -> str:
+        x, in_call = self._calls.latest, self._calls.log.under_way != IDLE
+        where = f", at {self._model.show(x)}" if in_call and x is not None and x.ndim == 1 else ""
+        advice = "with Model(isolate=True) and --on-error reject it would be one failed call"
+        return f"{where}. Saved work is intact; {advice}"
 
     def _close_runner(self) -> None:
         runner, self._runner = self._runner, None
@@ -155,10 +164,4 @@ class Supervisor:
         self._evaluator.hurry()
         self._close_runner()
         if (self._cut_short or self.abandoned) and not self._evaluator.is_linked:
-            kill_all(_descendants() - self._others)
-        if self._program is not None:
-            self._program.close()
-
-
-def _descendants() -> set[psutil.Process]:
-    return set(psutil.Process().children(recursive=True))
+            kill_all(descendants() - self._others)

@@ -14,6 +14,15 @@ class Tally:
     nans: int = 0
     failures: int = 0
 
+    @property
+    def lost(self) -> int:
+        return self.nans + self.failures
+
+    def add(self, other: "Tally") -> None:
+        self.calls += other.calls
+        self.nans += other.nans
+        self.failures += other.failures
+
 
 @dataclass
 class Incident:
@@ -23,6 +32,16 @@ class Incident:
     chain: int
     parameters: list[float]
     message: str = ""
+    warmup: bool = True
+
+
+@dataclass
+class Witness:
+    """One call, accepted or not, by which a later run can tell that the model has changed."""
+
+    kind: str  # "finite"; "zero" for -inf or NaN; "raised" for an exception that was rejected.
+    parameters: list[float]
+    log_likelihood: float
     warmup: bool = True
 
 
@@ -51,6 +70,9 @@ class Status:
     in_warmup: Tally = field(default_factory=Tally)
     after_warmup: Tally = field(default_factory=Tally)
     incidents: list[Incident] = field(default_factory=list)  # A sample of each kind.
+    witnesses: list[Witness] = field(default_factory=list)
+    at_prior: Tally = field(default_factory=Tally)  # Those calls that were at draws of the priors.
+    edited: list[str] = field(default_factory=list)  # Source files that changed during the run.
     report: Report = field(default_factory=Report)
     position: dict[str, Any] = field(default_factory=dict)  # The loop's own place, for a resume.
 
@@ -67,5 +89,7 @@ class Status:
         fields["in_warmup"] = Tally(**fields["in_warmup"])
         fields["after_warmup"] = Tally(**fields["after_warmup"])
         fields["incidents"] = [Incident(**incident) for incident in fields["incidents"]]
+        fields["witnesses"] = [Witness(**witness) for witness in fields.get("witnesses", ())]
+        fields["at_prior"] = Tally(**fields.get("at_prior", {}))
         fields["report"] = Report(**fields["report"])
         return cls(**fields)

@@ -1,5 +1,7 @@
 """Tests that run on every rank. test_jobs.py starts them."""
 
+from types import SimpleNamespace
+
 import numba
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from mpi4py import MPI
 import mcmc_mpi as mm
 from mcmc_mpi.parallel.batch import map_rows
 from mcmc_mpi.parallel.connection import connect
-from mcmc_mpi.parallel.windows import share
+from mcmc_mpi.parallel.shared_data import share
 from mcmc_mpi.samplers import SAMPLERS
 from tests.support import BOX, assert_same_run, gaussian
 
@@ -51,24 +53,30 @@ def test_each_kind_of_model_stops_where_one_rank_does(kind):
     compare_with_one_rank(MODELS[kind], chains=19, ess=500, seed=1, quiet=True)
 
 
-def test_chains_travel_in_messages_when_shared_memory_is_short(monkeypatch):
-    monkeypatch.setattr("mcmc_mpi.parallel.windows._MPI_NEEDS_PER_RANK", 10**15)
-    compare_with_one_rank(mm.Model(gaussian, BOX), sampler="ram", **SHORT)
-    with pytest.raises(mm.InputError, match="/dev/shm"):
-        mm.sample(MODELS["plain"], **SHORT)
+@pytest.mark.parametrize("lack", ["room", "support"])
+def test_chains_travel_in_messages_where_a_window_cannot_be_had(monkeypatch, lack):
+    def unsupported(*_, **__):
+        raise MPI.Exception(MPI.ERR_INTERN)
+
+    if lack == "room":
+        monkeypatch.setattr("mcmc_mpi.parallel.windows._MPI_NEEDS_PER_RANK", 10**15)
+    else:
+        monkeypatch.setattr(MPI, "Win", SimpleNamespace(Allocate_shared=unsupported))
+    compare_with_one_rank(MODELS["plain"], sampler="ram", **SHORT)
 
 
-def test_a_node_holds_one_copy_of_the_data():
+@pytest.mark.parametrize("visible", [True, False])
+def test_a_node_holds_one_copy_of_the_data_if_its_ranks_see_each_other(monkeypatch, visible):
+    if not visible:
+        monkeypatch.setattr("mcmc_mpi.parallel.shared_data._open", lambda *_: None)
     world = connect()
-    window = share(world, {"grid": np.arange(1000.0)} if world.is_root else None)
-    np.testing.assert_array_equal(window.arrays["grid"], np.arange(1000.0))
+    grid = share(world, {"grid": np.arange(1000.0)} if world.is_root else None).arrays["grid"]
+    np.testing.assert_array_equal(grid, np.arange(1000.0))
     world.barrier()
     if world.node.rank == 0:
-        window.arrays["grid"][0] = -1
-    window.sync()
+        grid[0] = -1
     world.barrier()
-    assert window.arrays["grid"][0] == -1
-    window.free()
+    assert (grid[0] == -1) == (visible or world.node.rank == 0)
     world.close()
 
 

@@ -1,0 +1,75 @@
+"""What the system offers for child processes: signals, adoption, a clean end, shared files."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterable
+from typing import IO
+
+import psutil
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+SIGNAL_GRACE = 2.0  # Seconds for a signal that killed a program to reach its rank too.
+_SET_PARENT_DEATH_SIGNAL, _SET_NAME, _SET_CHILD_SUBREAPER = 1, 15, 36
+
+
+def is_stop_signal(returncode: object) -> bool:
+    """Whether a program, or a shell around it, was ended by a signal that also stops a run."""
+    return any(returncode in (-number, 128 + number) for number in STOP_SIGNALS)
+
+
+def _prctl(option: int, value: int | bytes) -> None:
+    if sys.platform == "linux":
+        given = ctypes.c_ulong(value) if isinstance(value, int) else value
+        ctypes.CDLL(None).prctl(option, given, *[ctypes.c_ulong(0)] * 3)
+
+
+def adopt_orphans() -> None:
+    """From now on, a descendant whose parent ends becomes this process's child, even a daemon."""
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def name_process(name: str) -> None:
+    _prctl(_SET_NAME, name.encode())
+
+
+def descendants() -> set[psutil.Process]:
+    try:  # Listing them reads every process of the machine, and mostly there are none.
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return set()
+    except AttributeError:
+        pass  # macOS has no waitid before Python 3.13.
+    return set(psutil.Process().children(recursive=True))
+
+
+def kill_all(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    """Returns those that took the signal."""
+    killed = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+            killed.append(process)
+    return killed
+
+
+def end_descendants(spared: Iterable[psutil.Process] = ()) -> None:
+    """Kill and reap them, and any that they start meanwhile. For one that adopts orphans."""
+    spared = set(spared)
+    while killed := kill_all(descendants() - spared):
+        # One that is stuck in the kernel, as on a dead file server, must not hold this up.
+        spared.update(psutil.wait_procs(killed, timeout=1)[1])
+
+
+def memory_file() -> IO[bytes]:
+    """A file without a name, which goes with its last user. /dev/shm's size does not limit it."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("mcmc_mpi"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)

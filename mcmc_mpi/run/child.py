@@ -1,0 +1,149 @@
+"""Runs a rank's jobs in the model's process, and recovers from calls that hang or crash."""
+
+import contextlib
+import pickle
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+
+from mcmc_mpi.arrays import join, scatter
+from mcmc_mpi.errors import ModelError
+from mcmc_mpi.model.calls import IDLE, CallLog, FailedCall
+from mcmc_mpi.model.external import External
+from mcmc_mpi.parallel.keeper import ChildDied
+from mcmc_mpi.parallel.runners import Message
+from mcmc_mpi.processes import SIGNAL_GRACE, is_stop_signal, memory_file
+from mcmc_mpi.run.isolation import Route
+from mcmc_mpi.run.jobs import Matrix, Order, Reply
+from mcmc_mpi.run.worker import KEEPING, READY
+
+_LONGEST_LOOK = 0.05
+
+
+class Unfit(Exception):
+    """The model does not work in that process as it does in the rank's own."""
+
+
+class ChildRunner:
+    """A `Runner`. The child gets a job's rows in a message, as a rank on another node does."""
+
+    def __init__(
+        self,
+        route: Route,
+        matrix: Matrix,
+        timeout: float | None,
+        program: External | None,
+        is_stopping: Callable[[], bool],
+    ) -> None:
+        self._keepers, self._matrix, self._timeout = [route.keeper], matrix, timeout
+        self._program, self._is_stopping = program, is_stopping
+        self._log_file = memory_file()
+        self._log = CallLog(self._log_file.fileno())
+        self._files = [file.fileno() for file in (route.setup, self._log_file, route.data) if file]
+        self._order: Order | None = None
+        self.known: dict[int, Any] = {}  # The outcomes of this job's calls in children that died.
+        self._ready = self._has_worked = self._has_shared = False
+        self._watched, self._spent, self._looked = IDLE, 0.0, 0.0
+        self._launch()
+
+    def start(self, order: Message) -> None:
+        self._order, payload = Order.unpack(order)
+        if not self._matrix.with_root:
+            scatter(payload, self._matrix.inputs(self._order))
+        self.known = {}
+        self._launch()
+
+    def _launch(self) -> None:
+        keeper, order = self._keepers[-1], self._order
+        self._log.reset()
+        self._watched = IDLE
+        if not keeper.has_child:
+            self._ready, self._has_shared = len(self._keepers) > 1, False
+            keeper.start_child([] if self._ready else self._files)
+        if self._ready and order is not None:
+            order = order._replace(with_shared=order.with_shared or not self._has_shared)
+            keeper.send(pickle.dumps((self.known, order.pack() + join(self._matrix.inputs(order)))))
+            self._has_shared = True
+
+    def poll(self, timeout: float) -> Message | None:
+        """The reply still has the job's rows: pass it to `deliver`."""
+        keeper = self._keepers[-1]
+        if not keeper.has_child:  # The run is stopping.
+            time.sleep(timeout)
+            return None
+        look = min(timeout, _LONGEST_LOOK, (self._timeout or 1e9) / 10)
+        try:
+            message = keeper.receive(look)
+        except ChildDied as death:
+            self._recover(death)
+            return None
+        if message is None:
+            self._watch()
+        elif self._ready:
+            return message
+        elif message in (READY, KEEPING):
+            self._ready = self._has_worked = True
+            self._keepers += [keeper.child_as_keeper()] if message == KEEPING else []
+            self._launch()
+        else:
+            self._fail_to_start(message.decode())
+        return None
+
+    def deliver(self, reply: Message) -> Message:
+        if not self._matrix.with_root:
+            return reply
+        assert self._order is not None
+        payload = Reply.payload(reply)
+        scatter(payload, self._matrix.outputs(self._order))
+        return reply[: len(reply) - len(payload)]
+
+    def _fail_to_start(self, cause: str) -> None:
+        if self._has_worked:
+            raise ModelError(f"the model's process could not be started again: {cause}")
+        raise Unfit(f"it cannot be loaded in a new process: {cause}")
+
+    def _recover(self, death: ChildDied) -> None:
+        # A signal that is meant for the whole job may reach the child before its rank.
+        deadline = time.monotonic() + SIGNAL_GRACE * is_stop_signal(death.returncode)
+        while time.monotonic() < deadline and not self._is_stopping():
+            time.sleep(0.01)
+        if self._is_stopping():
+            return
+        if not self._ready:
+            self._fail_to_start(str(death))
+        self._retry_without(self._log.under_way, str(death))
+
+    def _watch(self) -> None:
+        if self._timeout is None:
+            return
+        call, now = self._log.under_way, time.monotonic()
+        # A long gap between two looks is a suspension, which is not the model's time.
+        gap, self._looked = min(now - self._looked, 2 * _LONGEST_LOOK, self._timeout / 5), now
+        if call != self._watched or call == IDLE or self._log.compiling:
+            self._watched, self._spent = call, 0.0
+        elif not self._is_suspended():
+            self._spent += gap
+            if self._spent > self._timeout:
+                self._keepers[-1].end_child()
+                self._retry_without(call, f"The call took longer than --timeout {self._timeout:g}.")
+
+    def _is_suspended(self) -> bool:
+        with contextlib.suppress(psutil.Error, ValueError):
+            return psutil.Process(self._keepers[-1].child_pid).status() in (psutil.STATUS_STOPPED,)
+        return False
+
+    def _retry_without(self, call: int, cause: str) -> None:
+        """Run the job again in a new child, where that call fails instead of being made."""
+        if call == IDLE:
+            raise ModelError(cause)
+        if self._program is not None:
+            cause += f" {self._program.keep_failure()}"
+        self.known |= self._log.outcomes() | {call: FailedCall(cause)}
+        self._launch()
+
+    def close(self) -> None:
+        for keeper in reversed(self._keepers):
+            keeper.close()
+        self._log_file.close()

@@ -1,0 +1,115 @@
+"""The model's process: it sets itself up from a file, then carries out its rank's jobs."""
+
+import contextlib
+import os
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import threadpoolctl
+
+from mcmc_mpi import processes
+from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.model.calls import CallLog
+from mcmc_mpi.model.data import as_named_tuple
+from mcmc_mpi.model.evaluator import Evaluator
+from mcmc_mpi.model.model import Model
+from mcmc_mpi.parallel import launcher
+from mcmc_mpi.parallel.forking import obstacle_to_forking
+from mcmc_mpi.parallel.keeper import keep
+from mcmc_mpi.parallel.shared_data import SharedData
+from mcmc_mpi.parallel.windows import Shapes, Window
+from mcmc_mpi.parallel.world import World
+from mcmc_mpi.run.jobs import Matrix
+from mcmc_mpi.run.plan import build_sampler
+from mcmc_mpi.run.stepper import Stepper
+from mcmc_mpi.storage.layout import Header
+
+# Its first message is one of these, or else the reason why it could not be set up.
+READY, KEEPING = b"ready", b"keeping"
+
+
+@dataclass
+class Setup:
+    """Starts the first file. Unless the model is inherited, a function that loads it follows."""
+
+    header: Header
+    matrix: Shapes
+    capacity: int
+    timed: bool
+    restarts_often: bool
+    one_thread: bool
+    float_errors: Any
+    data: Shapes | None = None  # Of the third file, where the data is not inherited.
+    scratch: Path | None = None
+
+
+def live(
+    connection: Connection, files: list[int], model: Model | None = None, data: Arrays | None = None
+) -> None:
+    """`files` are the set-up, the log of calls and perhaps the data."""
+    try:
+        with open(files[0], "rb") as file:
+            file.seek(0)
+            setup: Setup = pickle.load(file)
+            model = (model or _load(file)).with_shapes(setup.header.derived)
+        if setup.data is not None:
+            data = SharedData(open(files[2], "rb"), setup.data).arrays  # noqa: SIM115
+        stepper = _build(setup, model, data, CallLog(files[1]))
+    except (Exception, SystemExit) as error:
+        connection.send_bytes(f"{type(error).__name__}: {error}".encode(errors="replace"))
+        return
+    if setup.restarts_often and not obstacle_to_forking():
+        connection.send_bytes(KEEPING)
+        keep(connection, lambda own, _: _serve(own, stepper, setup))
+    else:
+        connection.send_bytes(READY)
+        _serve(connection, stepper, setup)
+
+
+def _load(file: IO[bytes]) -> Model:
+    with _silence():  # The rank has shown whatever the imports print.
+        model: Model = pickle.load(file)(file)
+    return model
+
+
+@contextlib.contextmanager
+def _silence() -> Iterator[None]:
+    with contextlib.ExitStack() as undo, open(os.devnull, "wb") as nowhere:
+        for stream in 1, 2:
+            usual = os.dup(stream)
+            undo.callback(os.close, usual)
+            undo.callback(os.dup2, usual, stream)
+            os.dup2(nowhere.fileno(), stream)
+        undo.callback(launcher.flush_output)
+        yield
+
+
+def _build(setup: Setup, model: Model, data: Arrays | None, log: CallLog) -> Stepper:
+    if model.program is not None:
+        model.program.home, model.program.ends_leftovers = setup.scratch, True
+    np.seterr(**setup.float_errors)
+    given = None if model.data is None else as_named_tuple(data or {})
+    evaluator = Evaluator(model, given, setup.capacity, link=False, log=log)
+    matrix = Matrix(Window(World(), setup.matrix), setup.header, one_job=True)
+    stepper = Stepper(build_sampler(model, setup.header), evaluator, matrix)
+    stepper.compile()
+    if setup.one_thread:
+        threadpoolctl.threadpool_limits(1)
+    return stepper
+
+
+def _serve(connection: Connection, stepper: Stepper, setup: Setup) -> None:
+    if setup.scratch is not None:
+        processes.adopt_orphans()
+    log = stepper.evaluator.calls.log
+    with log.showing_compilation() if setup.timed else contextlib.nullcontext():
+        while True:
+            known, order = pickle.loads(connection.recv_bytes())
+            reply = stepper(order, known)
+            launcher.flush_output()
+            connection.send_bytes(reply)
