@@ -1,17 +1,18 @@
 """Carries a model into a new interpreter, where a fork of this one would not be whole.
 
-The script's or notebook's own functions and variables travel by value. Other modules are imported
-again there and so lose what was set in them, which is why a copy may have to be checked.
+The functions and variables of the script or notebook, and of the model's own file, travel by value.
+Other modules are imported again and so lose what was set in them: such a copy has to be checked.
 """
 
 import collections
 import contextlib
+import copy
 import functools
 import importlib.util
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any, NamedTuple
 
@@ -20,7 +21,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import size_text
 from mcmc_mpi.model.model import Model
-from mcmc_mpi.model.sources import file_of, is_users, users_modules
+from mcmc_mpi.model.sources import file_of, function_of, is_users, users_modules
 
 LARGEST_COPY = 10**9
 # They hold nothing that a script sets and a likelihood depends on.
@@ -36,7 +37,7 @@ class Home(NamedTuple):
     name: str
 
 
-def home_of(model: Model) -> Home | None:
+def _home_of(model: Model) -> Home | None:
     found = (
         Home(module_name, file, name)
         for module_name, module in users_modules().items()
@@ -109,14 +110,29 @@ def _check_for_mpi(module: str) -> None:
         raise pickle.PicklingError("it uses MPI")
 
 
-def write_copy(model: Model, home: Home | None, file: IO[bytes]) -> bool:
-    """Returns whether the copy is sure to behave like the original. Raises if there is none."""
+def writers(model: Model, folder: str, *, keen: bool) -> Iterator[Callable[[IO[bytes]], bool]]:
+    """Each stores the model in a file, or raises, and tells whether the result is sure to be exact.
+
+    `keen` allows running the model's file a second time, in `folder`, with whatever that sets off.
+    """
+    home, bare = _home_of(model), copy.copy(model)
+    bare.data = None if bare.data is None else {}  # The data travels by itself.
+    scripts = {"__main__", *([home.module] if home else [])}
+    beside = getattr(function_of(model), "__module__", "__main__")
+    if beside in users_modules() and beside not in scripts:
+        yield functools.partial(_write_copy, bare, scripts | {beside})
+    yield functools.partial(_write_copy, bare, scripts)
+    if keen and home is not None:
+        yield functools.partial(_write_import, home, folder)
+
+
+def _write_copy(model: Model, by_value: set[str], file: IO[bytes]) -> bool:
     pickle.dump(_read_copy, file)
-    pickler = _Pickler(_Limited(file), {"__main__", *([home.module] if home else [])})
+    pickler = _Pickler(_Limited(file), by_value)
     with contextlib.ExitStack() as undo:
-        if home and home.module not in cloudpickle.list_registry_pickle_by_value():
-            cloudpickle.register_pickle_by_value(sys.modules[home.module])
-            undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[home.module])
+        for name in by_value - {"__main__"} - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         pickler.dump(model)
         pickler.dump(list(pickler.defined))
     return pickler.exact
@@ -131,10 +147,9 @@ def _read_copy(file: IO[bytes]) -> Model:
     return model
 
 
-def write_import(home: Home, folder: str, environment: dict[str, str], file: IO[bytes]) -> bool:
-    """Instead of a copy: run the model's file again, in `folder` and with the rank's variables."""
+def _write_import(home: Home, folder: str, file: IO[bytes]) -> bool:
     _check_for_mpi(home.module)
-    pickle.dump(functools.partial(_import_again, home, folder, environment), file)
+    pickle.dump(functools.partial(_import_again, home, folder, dict(os.environ)), file)
     return False
 
 

@@ -57,12 +57,10 @@ def code_within(code: CodeType) -> Iterator[CodeType]:
 
 def source_fingerprints(model: Model) -> dict[str, str]:
     """Of the function, the user's loaded files, and an external program's template."""
-    function: Any = model.log_likelihood
     files = [Path(name) for one in users_modules().values() if (name := file_of(one))]
     if model.program is not None:
-        function = model.program.reader
         files += sorted(model.program.template.rglob("*"))
-    digests: dict[str, list[str]] = {FUNCTION: [_digest(_text_of(function).encode())]}
+    digests: dict[str, list[str]] = {FUNCTION: [_digest(_text_of(function_of(model)).encode())]}
     for file in files:
         with contextlib.suppress(OSError):
             if file.is_file():
@@ -77,10 +75,15 @@ def edited(was: dict[str, str], now: dict[str, str]) -> list[str]:
     return [name for name in changed if name != FUNCTION] or changed
 
 
+def function_of(model: Model) -> Any:
+    """The Python function that the user wrote, without what wraps it."""
+    given: Any = model.log_likelihood if model.program is None else model.program.reader
+    given = given.func if isinstance(given, functools.partial) else given
+    given = getattr(given, "py_func", given)
+    return given if inspect.isroutine(given) else type(given).__call__
+
+
 def _text_of(function: Any) -> str:
-    function = getattr(function, "py_func", getattr(function, "func", function))
-    if not inspect.isroutine(function):
-        function = type(function).__call__
     try:
         return inspect.getsource(function)
     except (OSError, TypeError, SyntaxError):  # Typed at a prompt, or built in.

@@ -1,10 +1,8 @@
 """The ways to give a model a process of its own, best first, and when each one is sound."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
-import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
@@ -52,7 +50,8 @@ class Isolation:
 
     def _fork(self, data: Arrays | None) -> Keeper | None:
         if obstacle := obstacle_to_forking():
-            self.reasons += [] if self.reasons else [f"it cannot be forked, as {obstacle}"]
+            if not self.reasons:  # The first obstacle is the cause. MPI has started since.
+                self.reasons.append(f"it cannot be forked, as {obstacle}")
             return None
         keeper = Keeper.forked(functools.partial(worker.live, model=self._model, data=data))
         self._cleanup.callback(keeper.close)
@@ -66,22 +65,15 @@ class Isolation:
             return
         if own is not None:
             shared = SharedData.holding(dict(own))
-        for write in self._copiers(keen):
+        from mcmc_mpi.model import copying
+
+        for write in copying.writers(self._model, self._folder, keen=keen):
             try:
                 route = self._route(None, setup, shared, write)
             except Exception as error:  # Pickling runs the user's code, and fails in any way.
                 self.reasons.append(f"it cannot be copied: {error}")
             else:
                 yield route
-
-    def _copiers(self, keen: bool) -> Iterator[Callable[[IO[bytes]], bool]]:
-        from mcmc_mpi.model import copying
-
-        home, bare = copying.home_of(self._model), copy.copy(self._model)
-        bare.data = None if bare.data is None else {}  # The data travels by itself.
-        yield functools.partial(copying.write_copy, bare, home)
-        if keen and home is not None:
-            yield functools.partial(copying.write_import, home, self._folder, dict(os.environ))
 
     def _route(
         self,

@@ -76,7 +76,7 @@ class Supervisor:
             )
             self._unchecked = set() if route.exact else {True, False}
             return
-        self._may_isolate, why = False, "; ".join(self._reasons)
+        self._may_isolate, why = False, "; ".join(dict.fromkeys(self._reasons))
         if self._timeout is not None or self._model.isolate:
             raise InputError(f"the model needs a process of its own, but {why}. {_REMEDY}")
         self._say(f"note: the model runs in the rank's process, where a crash ends the run: {why}")

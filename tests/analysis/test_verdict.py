@@ -113,5 +113,14 @@ def test_lost_calls_are_always_named(nans, failures, converged, hopeless):
     assert text.isprintable()
 
 
-def test_lost_calls_in_warm_up_do_not_count():
-    assert judge(in_warmup=Tally(100, 50, 10))[0].warnings == []
+@pytest.mark.parametrize(
+    ("at_prior", "words"),
+    [
+        (Tally(200, 90, 10), "about 50% of the prior (100 of 200"),
+        (Tally(100), "probably less than 3% of the prior"),
+        (Tally(), "unknown share"),
+    ],
+)
+def test_lost_calls_in_warm_up_are_named_but_no_bar(at_prior, words):
+    assessment, text = judge(in_warmup=Tally(100, 50, 10), at_prior=at_prior)
+    assert assessment.converged and words in text and "cannot tell" in text
