@@ -1,19 +1,14 @@
 """The decorators for compiled code, with a disk cache that notices changed helpers."""
 
-import functools
-import hashlib
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
+
+from mcmc_mpi.lanes.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (mcmc_mpi[\w.]*) import (\w*)", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
@@ -34,30 +29,6 @@ def inline(function: Function) -> Function:
 
 
 def _cached(function: Function, **options: bool) -> Function:
-    # numba checks only the kernel's own file, so the folder's name covers its imports.
-    usual = numba.config.CACHE_DIR
-    home = Path(usual or platformdirs.user_cache_dir("mcmc_mpi"))
     compiled = numba.njit(no_cfunc_wrapper=True, **options, **_OPTIONS)(function)
-    numba.config.CACHE_DIR = str(home / _fingerprint(function.__module__))
-    try:
-        compiled.enable_caching()
-    except RuntimeError:
-        pass  # Nowhere is writable: compile in every run.
-    finally:
-        numba.config.CACHE_DIR = usual
+    compiled._cache = KernelCache(function, __name__)  # This module holds the options.
     return cast(Function, compiled)
-
-
-@functools.cache
-def _fingerprint(module: str) -> str:
-    """A hash of a module's source and of all that it imports from this package."""
-    sources: dict[str, str] = {}
-    waiting = [module]
-    while waiting:
-        name = waiting.pop()
-        path = _ROOT.joinpath(*name.split(".")).with_suffix(".py")
-        if name not in sources and path.is_file():
-            sources[name] = path.read_text(encoding="utf-8")
-            for package, member in _IMPORT.findall(sources[name]):
-                waiting += [package, f"{package}.{member}"]
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
