@@ -3,12 +3,9 @@
 import argparse
 
 from mcmc_mpi.cli.parser import Parser
-from mcmc_mpi.parallel import launcher
 
 
 def main(arguments: list[str]) -> int:
-    if launcher.launched_rank() and (arguments[:1] != ["batch"] or {"-h", "--help"} & {*arguments}):
-        return 0  # Only a batch is shared out.
     options = _parser().parse_args(arguments)
     from mcmc_mpi.cli import bn_commands
 

@@ -1,53 +1,89 @@
 """Picks the command, and turns errors into one message and an exit status."""
 
 import contextlib
+import os
 import signal
 import sys
 import time
 from collections.abc import Sequence
 
 from mcmc_mpi.cli.parser import COMMANDS, build_parser
-from mcmc_mpi.errors import OUR_ERRORS, Interrupted
+from mcmc_mpi.errors import OUR_ERRORS, InputError, Interrupted
 from mcmc_mpi.parallel import launcher
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     began = time.monotonic()
     launcher.default_to_one_thread()
-    # Under a launcher rank 0 alone speaks and fails: a launcher that sees another rank fail
-    # first would kill rank 0 before it has said why.
-    speaks = launcher.launched_rank() == 0
+    arguments = _in_full(sys.argv[1:] if arguments is None else arguments)
+    shared_out = arguments[0] == "run" or arguments[:2] == ["bn", "batch"]
+    if shared_out and not {"-h", "--help"} & set(arguments):
+        return _run_with_the_others(arguments, began)
+    if launcher.has_earlier_twin():
+        return 0
     try:
-        status = _dispatch(list(sys.argv[1:] if arguments is None else arguments), began, speaks)
-    except BrokenPipeError:
-        status = 128 + signal.SIGPIPE  # As for any filter whose reader has seen enough.
-    except (*OUR_ERRORS, OSError) as error:
-        status = getattr(error, "status", 1)
-        if speaks:
-            with contextlib.suppress(OSError):
-                _report(error)
-    except KeyboardInterrupt:
-        status = 130
-    launcher.flush_output()
+        status, error = _attempt(arguments, began)
+        _report(error)
+    finally:  # argparse exits after the help.
+        launcher.outlast_twins()
+    return status
+
+
+def _in_full(arguments: Sequence[str]) -> list[str]:
+    if not arguments or arguments[0] not in (*COMMANDS, "-h", "--help", "--version"):
+        arguments = ["run", *arguments]
+    # sbatch gives all tasks of an array the same arguments, and fills in %a only for its logs.
+    task = os.environ.get("SLURM_ARRAY_TASK_ID", "%a")
+    return [argument.replace("%a", task) for argument in arguments]
+
+
+def _run_with_the_others(arguments: list[str], began: float) -> int:
+    from mcmc_mpi.parallel.connection import attend, connect
+
+    attendance = attend(arguments)
+    status, error = _attempt(arguments, began)
+    # Of ranks with one command the first alone speaks and fails: a launcher that sees another
+    # fail first would kill it before it has said why.
+    speaks = not (launcher.has_earlier_twin() if attendance.rank is None else attendance.rank)
+    if speaks:
+        _report(error)
+    if isinstance(error, InputError) and not attendance.tried and launcher.is_launched():
+        with contextlib.suppress(*OUR_ERRORS):
+            connect().close()  # Ranks with a sound command would wait for this one for ever.
+    if not attendance.met:
+        launcher.outlast_twins()
     return status if speaks else 0
 
 
-def _report(error: BaseException) -> None:
+def _attempt(arguments: list[str], began: float) -> tuple[int, BaseException | None]:
+    try:
+        return _dispatch(arguments, began), None
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE, None  # As for any filter whose reader has seen enough.
+    except (*OUR_ERRORS, OSError) as error:
+        return getattr(error, "status", 1), error
+    except KeyboardInterrupt:
+        return 130, None
+    finally:
+        launcher.flush_output()
+
+
+def _report(error: BaseException | None) -> None:
+    if error is None:
+        return
     from mcmc_mpi.tables import printable
 
     text = "\n".join(map(printable, str(error).split("\n")))
-    print(text if isinstance(error, Interrupted) else f"error: {text}", file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):
+        print(text if isinstance(error, Interrupted) else f"error: {text}", file=sys.stderr)
+    launcher.flush_output()
 
 
-def _dispatch(arguments: list[str], began: float, speaks: bool) -> int:
+def _dispatch(arguments: list[str], began: float) -> int:
     if arguments[:1] == ["bn"]:
         from mcmc_mpi.cli.bn import main as bn
 
         return bn(arguments[1:])
-    if not arguments or arguments[0] not in (*COMMANDS, "-h", "--help", "--version"):
-        arguments.insert(0, "run")
-    if not speaks and (arguments[0] != "run" or {"-h", "--help"} & set(arguments)):
-        return 0
     options = vars(build_parser().parse_args(arguments))
     if (command := options.pop("command")) == "run":
         from mcmc_mpi.cli.run import run

@@ -1,10 +1,13 @@
 """Joins the MPI job, and leaves it without keeping another rank waiting."""
 
 import atexit
+import contextlib
 import functools
 import os
+import shlex
 import sys
 import time
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
@@ -12,24 +15,65 @@ from mcmc_mpi.errors import OUR_ERRORS, InputError, RunError
 from mcmc_mpi.parallel import launcher
 from mcmc_mpi.parallel.world import MpiWorld, World, abort, wait_until
 
+_WAY_ROUND = f"To run each process on its own, set {launcher.ALONE}=1"
 _MISMATCH = (
     "the launcher does not match the MPI library that mpi4py loaded ({}). Use that library's "
-    "own mpiexec; with srun, add --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI"
+    f"own mpiexec; with srun, add --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI. {_WAY_ROUND}"
 )
 _PATIENCE = 5.0
+
+
+@dataclass
+class Attendance:
+    """How far this process has come in joining the others."""
+
+    command: str = "a script"
+    tried: bool = False
+    met: bool = False
+    rank: int | None = None  # Set once all ranks are known to have the same command.
+
+
+_attendance = Attendance()
+
+
+def attend(arguments: list[str]) -> Attendance:
+    """Name the command that `connect` requires of every rank. It starts nothing."""
+    global _attendance
+    folder = "a deleted folder"
+    with contextlib.suppress(OSError):
+        folder = os.getcwd()
+    _attendance = Attendance(f"`{shlex.join(arguments)}` in {folder}")
+    return _attendance
 
 
 def connect(comm: Any = None) -> World:
     """Collective over `comm`, by default the world. MPI starts only under a launcher."""
     if sys.excepthook is sys.__excepthook__ and not sys.flags.inspect and not hasattr(sys, "ps1"):
         sys.excepthook = _end_script
-    if comm is None:
-        if not launcher.is_launched() and "mpi4py.MPI" not in sys.modules:
-            return World()
-        comm = _start_mpi()
-        if comm.size > 1 and _ranks_leaving(leaving=False):
-            raise RunError("a rank has ended its script while the others wait for it")
-    return World() if comm.size == 1 else MpiWorld(comm)
+    if comm is not None:
+        return World() if comm.size == 1 else MpiWorld(comm)
+    _attendance.tried = True
+    uses_mpi = launcher.is_launched() or "mpi4py.MPI" in sys.modules
+    if launcher.told_to_run_alone() or not uses_mpi or (comm := _start_mpi()).size == 1:
+        return World()
+    if _ranks_leaving(leaving=False):
+        raise RunError("a rank has ended its script while the others wait for it")
+    world = MpiWorld(comm)
+    _require_one_command(world)
+    return world
+
+
+def _require_one_command(world: World) -> None:
+    commands = world.gather_all(_attendance.command)
+    _attendance.met = True
+    for rank, command in enumerate(commands):
+        if command != commands[0]:
+            world.close()
+            raise InputError(
+                f"the ranks of a launcher share one job, but rank 0 has {commands[0]} and "
+                f"rank {rank} has {command}. {_WAY_ROUND}"
+            )
+    _attendance.rank = world.rank
 
 
 def _start_mpi() -> Any:
