@@ -1,6 +1,5 @@
 """What rank 0 decides before a run starts, and every rank then builds on."""
 
-import hashlib
 import os
 import platform
 import secrets
@@ -15,9 +14,9 @@ from mcmc_mpi.arrays import Arrays, Floats
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.lanes.streams import STREAM_WORDS
 from mcmc_mpi.model.model import Model
+from mcmc_mpi.run.initial import Initial, read_initial
 from mcmc_mpi.run.settings import DEFAULT_CHAINS, MAX_CHAINS, Settings, flag
 from mcmc_mpi.run.sizes import check_sizes
-from mcmc_mpi.run.starts import read_initial
 from mcmc_mpi.samplers import sampler_class
 from mcmc_mpi.samplers.contract import Problem, Sampler, State
 from mcmc_mpi.storage.layout import Header
@@ -29,13 +28,13 @@ class Plan:
     settings: Settings
     header: Header
     initial: Floats | None
+    pool: Floats | None = None  # Draws to try in turn, where `initial` is their first rows.
 
 
 def make_plan(model: Model, settings: Settings, stored: Stored | None) -> Plan:
-    initial = None
-    if settings.initial is not None:
-        initial = read_initial(settings.initial, model, settings.chains)
-    chains = (settings.chains or DEFAULT_CHAINS) if initial is None else len(initial)
+    initial = Initial() if settings.initial is None else read_initial(settings, model, stored)
+    points = initial.points
+    chains = (settings.chains or DEFAULT_CHAINS) if points is None else len(points)
     if chains > MAX_CHAINS:
         raise InputError(f"--initial has {chains:,} rows: the limit is {MAX_CHAINS:,} chains")
     seed = settings.seed
@@ -49,7 +48,7 @@ def make_plan(model: Model, settings: Settings, stored: Stored | None) -> Plan:
         "thin": settings.thin,
         "scale": None if settings.scale is None else np.ravel(settings.scale).tolist(),
         "target_acceptance": settings.target_acceptance,
-        "initial": None if initial is None else hashlib.sha256(initial.tobytes()).hexdigest()[:16],
+        "initial": initial.label,
         "batch": batch_size(model, chains),
     }
     for option in "scale", "target_acceptance":
@@ -63,7 +62,7 @@ def make_plan(model: Model, settings: Settings, stored: Stored | None) -> Plan:
     header.state = [[name, array.dtype.str, list(array.shape)] for name, array in arrays.items()]
     check_sizes(header, settings, stored)
     settings.initial = None  # It may be large, or not picklable.
-    return Plan(settings, header, initial)
+    return Plan(settings, header, points, initial.pool)
 
 
 def batch_size(model: Model, chains: int) -> int | None:

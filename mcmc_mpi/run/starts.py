@@ -1,67 +1,20 @@
-"""Where chains begin: the user's points, or dispersed ones of finite density."""
-
-import os
-from collections.abc import Mapping
-from typing import Any
+"""The search for starts of finite density, in the priors or in a pool of earlier draws."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mcmc_mpi.arrays import Arrays, Floats
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.model.priors import Priors
-from mcmc_mpi.run.settings import DEFAULT_CHAINS
 from mcmc_mpi.samplers.contract import restart
 from mcmc_mpi.storage.status import Status
-from mcmc_mpi.tables import read_table
 
 MOST_CANDIDATES = 20_000
 _ATTEMPTS_BEFORE_SHARING = 100
 _FAILURES_IN_A_ROW = 500
 _START_KEY = 2**32 - 1  # Sets these generators apart from the samplers'.
-
-
-def read_initial(initial: Any, model: Model, chains: int | None) -> Floats:
-    """A row for each chain, from a CSV file, a dict by name or an array. One row serves all."""
-    if isinstance(initial, str | os.PathLike):
-        table = read_table(initial, expected=model.names)
-        columns = [table.find(name) for name in model.names]
-        if None in columns:
-            raise InputError(f"{initial} has no column {model.names[columns.index(None)]!r}")
-        initial = np.column_stack([table.numbers(column or 0) for column in columns])
-    elif isinstance(initial, Mapping):
-        initial = _from_names(initial, model)
-    try:
-        points = np.array(initial, np.float64, ndmin=2)
-    except (TypeError, ValueError):
-        raise InputError("--initial must be a CSV file, or a table of numbers") from None
-    if points.ndim != 2 or points.shape[1] != len(model.names) or not len(points):
-        raise InputError(f"--initial needs rows of {len(model.names)} values, not {points.shape}")
-    priors = model.priors
-    for row, column in np.argwhere(~((priors.lower < points) & (points < priors.upper)))[:1]:
-        raise InputError(
-            f"--initial, row {row + 1}: {model.names[column]} is {points[row, column]}, but must "
-            f"lie strictly between {priors.lower[column]} and {priors.upper[column]}"
-        )
-    if len(points) == 1:
-        return np.repeat(points, chains or DEFAULT_CHAINS, axis=0)
-    if chains not in (None, len(points)):
-        raise InputError(f"--initial has {len(points)} rows, but --chains is {chains}")
-    return points
-
-
-def _from_names(values: Mapping[str, Any], model: Model) -> Floats:
-    try:
-        parts = [
-            np.reshape(values[name], (-1, *(s or (1,)))) for name, s in model.parameters.items()
-        ]
-        rows = max(map(len, parts))
-        return np.hstack([np.broadcast_to(part, (rows, part.shape[1])) for part in parts])
-    except KeyError as missing:
-        raise InputError(f"--initial has no parameter {missing}") from None
-    except ValueError:
-        raise InputError("--initial needs one value for each parameter, or one a chain") from None
 
 
 def candidates(priors: Priors, seed: int, attempt: int, chains: int) -> Floats:
@@ -82,10 +35,40 @@ def candidates(priors: Priors, seed: int, attempt: int, chains: int) -> Floats:
     return np.where(priors.proper, points, improper)
 
 
-def settle(chains: Arrays, attempts: int, model: Model, given: bool, status: Status) -> bool:
+def replacements(pool: Floats, chains: Arrays) -> Floats:
+    """The chains' points, with the pool's next draws for those that have zero density."""
+    points, untried = chains["x"].copy(), _untried(pool, chains)
+    lacking = np.flatnonzero(np.isneginf(chains["log_likelihood"]))[: len(untried)]
+    points[lacking] = untried[: len(lacking)]
+    return points
+
+
+def _untried(pool: Floats, chains: Arrays) -> Floats:
+    """A pool is tried in order, so the chains' points tell how far, also after a resume."""
+    held = {point.tobytes() for point in chains["x"]}
+    last = max((place for place, draw in enumerate(pool) if draw.tobytes() in held), default=-1)
+    return pool[last + 1 :]
+
+
+def settle(
+    chains: Arrays,
+    attempts: int,
+    model: Model,
+    given: bool,
+    status: Status,
+    pool: Floats | None = None,
+) -> bool:
     """Whether every chain has a start, after so many attempts. Raises if there is no hope."""
     found = np.isfinite(chains["log_likelihood"])
     if found.all():
+        return True
+    if pool is not None:
+        if len(_untried(pool, chains)):
+            return False
+        if not found.any():
+            tried = f"all {len(pool):,} draws tried from --initial"
+            raise InputError(f"the density is zero at {tried}{_causes(status)}")
+        _share(chains, found)
         return True
     if given:
         chain = int(found.argmin())
@@ -99,10 +82,13 @@ def settle(chains: Arrays, attempts: int, model: Model, given: bool, status: Sta
                 f"no start with finite density among {attempts * len(found):,} points from the "
                 f"priors: narrow the priors, or give starts with --initial{_causes(status)}"
             )
-        donors = np.resize(np.flatnonzero(found), (~found).sum())
-        restart(chains, ~found, donors)
+        _share(chains, found)
         return True
     return False
+
+
+def _share(chains: Arrays, found: NDArray[np.bool_]) -> None:
+    restart(chains, ~found, np.resize(np.flatnonzero(found), (~found).sum()))
 
 
 def _causes(status: Status) -> str:
