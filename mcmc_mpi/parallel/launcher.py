@@ -146,6 +146,10 @@ def forget_launcher() -> None:
         for name in filter(_OF_THE_JOB.fullmatch, environment):
             os.environ.pop(name, None)
             os.unsetenv(name)
+    chosen = environment.get("HYDRA_LAUNCHER") or environment.get("HYDRA_BOOTSTRAP")
+    if "SLURM_STEP_NUM_TASKS" in environment and chosen in (None, "slurm"):
+        # MPICH's mpiexec calls srun, which would wait for ever for the cores that this step holds.
+        os.environ.setdefault("HYDRA_LAUNCHER_EXTRA_ARGS", "--overlap")
 
 
 def threads_are_chosen() -> bool:

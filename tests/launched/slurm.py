@@ -190,3 +190,15 @@ def test_a_command_at_the_prompt_of_a_step_runs_alone_unless_launched(folder, mp
     for i, ranks in enumerate([1, 3, 3]):
         assert f"on {ranks} rank" in (folder / f"{i}.log").read_text()
         assert_same_run(folder / "whole.h5", folder / f"{i}.h5")
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize(
+    "inner", ["mpiexec", "mpiexec -launcher fork", "srun --overlap --mpi=pmi2"]
+)
+def test_a_model_can_start_a_job_of_its_own(tmp_path, launcher, inner):
+    (tmp_path / "size.py").write_text("from mpi4py import MPI; assert MPI.COMM_WORLD.size == 2")
+    write_model(tmp_path, f"assert os.system('timeout 30 {inner} -n 2 python size.py') == 0")
+    arguments = "fit.py --sampler mh --chains 2 --warmup 0 --draws 1"
+    job = Job(tmp_path, "one-node", arguments, launcher, size="-n2")
+    assert job.wait() == "COMPLETED", job.log.read_text()
