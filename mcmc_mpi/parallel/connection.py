@@ -5,8 +5,10 @@ import contextlib
 import functools
 import os
 import shlex
+import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
@@ -20,6 +22,11 @@ _MISMATCH = (
     "the launcher does not match the MPI library that mpi4py loaded ({}). Use that library's "
     f"own mpiexec; with srun, add --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI. {_WAY_ROUND}"
 )
+_NOT_STARTED = (
+    "MPI has not started. Every rank must run this command, and the launcher must match the MPI "
+    f"library. {_WAY_ROUND}"
+)
+_SLOW_START = 20
 _PATIENCE = 5.0
 
 
@@ -90,10 +97,25 @@ def _start_mpi() -> Any:
         only_pmix = "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
         if only_pmix and vendor == "MPICH" and "pmix" not in MPI.Get_library_version().lower():
             raise InputError(_MISMATCH.format(vendor))  # It would abort in Init.
-        MPI.Init_thread(MPI.THREAD_FUNNELED)
+        with _advice_unless_done():
+            MPI.Init_thread(MPI.THREAD_FUNNELED)
     if MPI.COMM_WORLD.size == 1 < launcher.launched_size():
         raise InputError(_MISMATCH.format(vendor))
     return MPI.COMM_WORLD
+
+
+@contextlib.contextmanager
+def _advice_unless_done() -> Iterator[None]:
+    """MPI_Init may abort, or wait for absent ranks with the GIL held. So a shell gives advice."""
+    if launcher.launched_rank():
+        yield
+        return
+    script = f'[ -n "$(timeout {_SLOW_START} cat)" ] || echo "$0" >&2'
+    watcher = subprocess.Popen(["/bin/sh", "-c", script, _NOT_STARTED], stdin=subprocess.PIPE)
+    try:
+        yield
+    finally:
+        watcher.communicate(b"done")
 
 
 @functools.cache

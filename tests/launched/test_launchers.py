@@ -9,7 +9,7 @@ import pytest
 import mcmc_mpi as mm
 from mcmc_mpi.cli.main import main
 from mcmc_mpi.parallel import launcher
-from tests.support import BOX, MPIEXEC, PATIENCE, ROOT, gaussian, run
+from tests.support import BOX, MPIEXEC, PATIENCE, ROOT, gaussian, run, started
 
 COMMAND = f"{sys.executable} -m mcmc_mpi"
 RANK = "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"
@@ -87,6 +87,13 @@ def test_separate_runs_are_refused(folder, script):
     done = on_two_ranks(folder, f"{script}; echo status $?")
     assert done.stdout.count("status 2") == 2 and "MCMC_MPI_ALONE=1" in done.stderr
     assert not list(folder.rglob("new*"))
+
+
+def test_a_rank_that_waits_for_absent_ones_names_the_way_round(tmp_path):
+    script = "import mcmc_mpi.parallel.connection as c, time\n"
+    script += "if c.launcher.launched_rank(): time.sleep(60)\nc._SLOW_START = 0.1\nc.connect()"
+    with started(tmp_path, "", ranks=2, program=["-c", script]) as process:
+        assert any("MCMC_MPI_ALONE=1" in line for line in process.stderr)
 
 
 def test_separate_runs_that_are_told_to_run_alone_do(folder):
