@@ -22,7 +22,7 @@ _RUN_OPTIONS = (
     ("--thin", "N", "steps per kept draw (default: 1)"),
     ("--seed", "N", "default: the stored one on a resume, otherwise fresh"),
     ("--schedule", "NAME", "dynamic (default) or static; the draws are the same"),
-    ("--initial", "FILE.csv", "starts: a row per chain, columns by parameter name"),
+    ("--initial", "FILE", "starts: an earlier run or its export, or a CSV row per chain"),
     ("--target-acceptance", "A", "for mh and ram (default: 0.234)"),
     ("--data", "FILE", "passed to the model's data function"),
     ("--max-time", "T", "seconds or H:MM:SS; stop resumably before then"),

@@ -9,7 +9,6 @@ import re
 import signal
 from typing import TYPE_CHECKING, Any
 
-from mcmc_mpi.errors import OUR_ERRORS
 from mcmc_mpi.parallel.connection import connect
 from mcmc_mpi.parallel.exits import ExitGuard
 from mcmc_mpi.parallel.world import World
@@ -50,7 +49,7 @@ def run(options: dict[str, Any], began: float) -> int:
         # The model comes first: its process can be forked only before MPI starts.
         try:
             job = _load(spec, options, folder, interrupts, guard)
-        except OUR_ERRORS as error:
+        except Exception as error:
             interrupts.unwatched = None
             connect().on_all(functools.partial(_raise, error))
             raise

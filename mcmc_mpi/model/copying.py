@@ -1,7 +1,7 @@
 """Carries a model into a new interpreter, where a fork of this one would not be whole.
 
 The functions and variables of the script or notebook, and of the model's own file, travel by value.
-Other modules are imported again and so lose what was set in them: such a copy has to be checked.
+Other modules are imported again, and may lose what was set in them: such a copy has to be checked.
 """
 
 import collections
@@ -21,6 +21,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import size_text
 from mcmc_mpi.model.model import Model
+from mcmc_mpi.model.module_state import restore, variables_of
 from mcmc_mpi.model.sources import file_of, function_of, is_users, users_modules
 
 LARGEST_COPY = 10**9
@@ -68,7 +69,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5)
         self._by_value = by_value
         self.defined: list[Any] = []  # Top-level functions and classes that went by value.
-        self._imported: set[str] = set()
+        self.imported: set[str] = set()
         self.exact = True
 
     def reducer_override(self, thing: Any) -> Any:
@@ -91,8 +92,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(thing)
 
     def _note_import(self, name: str) -> None:
-        if name not in self._imported:
-            self._imported.add(name)
+        if name not in self.imported:
+            self.imported.add(name)
             _check_for_mpi(name)
             self.exact &= name.partition(".")[0] in _STATELESS and not is_users(name)
 
@@ -134,6 +135,7 @@ def _write_copy(model: Model, by_value: set[str], file: IO[bytes]) -> bool:
             cloudpickle.register_pickle_by_value(sys.modules[name])
             undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         pickler.dump(model)
+        pickler.dump(variables_of(pickler.imported, skipped=by_value))
         pickler.dump(list(pickler.defined))
     return pickler.exact
 
@@ -141,6 +143,7 @@ def _write_copy(model: Model, by_value: set[str], file: IO[bytes]) -> bool:
 def _read_copy(file: IO[bytes]) -> Model:
     unpickler = pickle.Unpickler(file)
     model: Model = unpickler.load()
+    restore(unpickler.load())
     for thing in unpickler.load():  # The model's own `multiprocessing` looks them up by name.
         module = sys.modules.setdefault(thing.__module__, ModuleType(thing.__module__))
         setattr(module, thing.__name__, thing)
@@ -150,15 +153,17 @@ def _read_copy(file: IO[bytes]) -> Model:
 def _write_import(home: Home, folder: str, file: IO[bytes]) -> bool:
     _check_for_mpi(home.module)
     pickle.dump(functools.partial(_import_again, home, folder, dict(os.environ)), file)
+    _Pickler(_Limited(file), {"__main__"}).dump(variables_of({home.module}, skipped={"__main__"}))
     return False
 
 
-def _import_again(home: Home, folder: str, environment: dict[str, str], _: IO[bytes]) -> Model:
+def _import_again(home: Home, folder: str, environment: dict[str, str], file: IO[bytes]) -> Model:
     spec = importlib.util.spec_from_file_location(home.module, home.file)
     assert spec is not None and spec.loader is not None
     module = sys.modules[home.module] = importlib.util.module_from_spec(spec)
     with contextlib.chdir(folder), _also_seeing(environment):
         spec.loader.exec_module(module)
+    restore(pickle.load(file))
     model: Model = getattr(module, home.name)
     return model
 

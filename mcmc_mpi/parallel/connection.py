@@ -98,7 +98,7 @@ def _start_mpi() -> Any:
         if only_pmix and vendor == "MPICH" and "pmix" not in MPI.Get_library_version().lower():
             raise InputError(_MISMATCH.format(vendor))  # It would abort in Init.
         with _advice_unless_done():
-            MPI.Init_thread(MPI.THREAD_FUNNELED)
+            MPI.Init_thread(MPI.THREAD_MULTIPLE)  # A model may call MPI from its own thread.
     if MPI.COMM_WORLD.size == 1 < launcher.launched_size():
         raise InputError(_MISMATCH.format(vendor))
     return MPI.COMM_WORLD

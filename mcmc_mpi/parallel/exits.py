@@ -5,11 +5,12 @@ import ctypes
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import NoReturn, Self
 
 from mcmc_mpi.errors import RunError
-from mcmc_mpi.parallel.launcher import flush_output
+from mcmc_mpi.parallel import launcher
 
 _LIBC = ctypes.CDLL(None)
 _HANDLER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -31,7 +32,7 @@ class ExitGuard:
 
     def __init__(self) -> None:
         self.explain: Callable[[], str] = str
-        self.end: Callable[[int], object] = _exit_now
+        self.end: Callable[[int], object] = _die_visibly
         self._pid: int | None = None
         self._handler = _HANDLER(lambda _: self._report())
         self._key = ctypes.cast(self._handler, ctypes.c_void_p)
@@ -69,9 +70,16 @@ class ExitGuard:
         with contextlib.suppress(OSError):
             text = "the model's code ended the process, as Fortran's STOP does"
             print(f"error: {text}{self.explain()}", file=sys.stderr)
-            flush_output()
+            launcher.flush_output()
         self.end(RunError.status)
         _exit_now(RunError.status)
+
+
+def _die_visibly(_: int) -> None:
+    """MPICH's launcher overlooks an exit before MPI_Init, where the other ranks then wait."""
+    if launcher.is_launched():
+        time.sleep(0.2)  # It drops output that it has not yet passed on.
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _guarded_exit(status: int) -> NoReturn:

@@ -143,6 +143,8 @@ class Loop:
             seed = self._sampler.problem.seed
             points = starts.candidates(self._model.priors, seed, attempt - 1, len(steps))
             self._status.at_prior.calls += int(lacking.sum() * self._model.priors.proper.all())
+        elif self._plan.pool is not None and attempt > 1:
+            points = starts.replacements(self._plan.pool, chains)
         chains["x"][lacking] = points[lacking]
         # A vectorised model's batch moves as one; chains that have a start are skipped anyway.
         steps[:] = 0 if self._model.vectorized else ~lacking
@@ -154,7 +156,7 @@ class Loop:
             self._advance(1, START)
             try:
                 found = starts.settle(
-                    ledger.state.chains, attempt, self._model, given, self._status
+                    ledger.state.chains, attempt, self._model, given, self._status, self._plan.pool
                 )
             except InputError:
                 ledger.writer.discard()

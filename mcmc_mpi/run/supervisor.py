@@ -123,7 +123,7 @@ class Supervisor:
         for x, there in sorted(seen, key=lambda pair: -pair[1]):
             finite = there > -math.inf
             if finite in self._unchecked:
-                self._unchecked -= {finite, False}
+                self._unchecked -= {finite, False} if there else {False}  # 0 proves little.
                 here = self._ask_original(x)
                 same = finite == (here > -math.inf) and (self._model.noisy or agree(here, there))
                 if not same and not self._stopping:

@@ -130,15 +130,18 @@ def test_a_model_that_calls_mpi_does_so_where_that_is_allowed(tmp_path, level):
     script(tmp_path, start if level else "", model, ranks=2)
 
 
-def test_a_copy_that_lacks_what_was_set_in_a_module_is_not_used(tmp_path):
-    (tmp_path / "settings.py").write_text("scale = 2.0")
+def test_a_copy_has_what_was_set_in_a_module_or_else_is_not_used(tmp_path):
+    (tmp_path / "settings.py").write_text("edge = 9\nclass Hidden: scale = 1.0")
     model = """
         import settings
-        function = lambda x: cut(x) * settings.scale
-        check(function, lambda x: 2 * cut(x), timeout=20)
+        settings.edge = 1
+        def function(x):
+            return -np.inf if x[0] > settings.edge else -0.5 * x @ x * settings.Hidden.scale
+
+        check(function, timeout=20)
         print("copied", file=sys.stderr)
-        settings.scale = 1.0
-        check(function, on_error="reject")
+        settings.Hidden.scale, TINY["initial"] = 3.0, [0, 0, 1]
+        check(function, function, on_error="reject")
         check(function, timeout=20)
     """
     before, after = script(tmp_path, A_THREAD, model, status=2).stderr.split("copied")
@@ -152,7 +155,7 @@ def test_a_file_whose_model_cannot_be_copied_is_imported_again(tmp_path):
         os.chdir("sim")
         pool = ThreadPoolExecutor(1)
         pool.submit(int).result()
-        model = mm.Model(lambda x: os._exit(0) if x[0] > 9 else pool.submit(cut, x).result(), BOX)
+        model = mm.Model(lambda x: os._exit(0) if x[0] > 1 else pool.submit(cut, x).result(), BOX)
     """
     (tmp_path / "sim").mkdir()
     (tmp_path / "fit.py").write_text(PRELUDE + textwrap.dedent(model))
@@ -175,7 +178,7 @@ def test_time_spent_suspended_is_not_the_models(tmp_path):
 
 
 EXTERNAL = """
-    program = mm.External(["sh", "go", "{{a}}"], "template", lambda folder, x: cut(x), scratch="tmp")
+    program = mm.External(["sh", "go", "{{a}}"], "template", lambda _, x: cut(x), scratch="tmp")
     check(program, on_error="reject")
 """
 

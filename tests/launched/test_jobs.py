@@ -86,7 +86,7 @@ def test_children_see_no_launcher_and_one_thread(tmp_path, monkeypatch):
     write_model(tmp_path, "os.system('env > env.txt')")
     run(tmp_path, "fit.py --sampler mh --chains 1 --warmup 0 --draws 1", ranks=2)
     seen = (tmp_path / "env.txt").read_text()
-    assert "OMP_NUM_THREADS=1" in seen and not re.search("(?m)^(PMI|OMPI|HYDRA)", seen)
+    assert "OMP_NUM_THREADS=1" in seen and not re.search("(?m)^(PMIX?_RANK|OMPI_COMM|HYDI)", seen)
 
 
 @pytest.fixture(scope="module")

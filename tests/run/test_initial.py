@@ -150,3 +150,23 @@ def test_a_run_may_replace_its_own_pool_and_then_resume(monkeypatch):
     fit("earlier.nc", initial="earlier.nc", draws=20)
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert_same_run(whole, fit("earlier.nc", initial="earlier.nc", draws=30, overwrite=True))
+
+
+def walled(edge):
+    return mm.Model(lambda x: gaussian(x) if x[0] > edge else -np.inf, PRIORS)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_draws_of_zero_density_are_passed_over(earlier, vectorized):
+    batched = mm.Model(lambda x: np.where(x[:, 0] > 0.5, 0.0, -np.inf), PRIORS, vectorized=True)
+    points = distinct(starts("draws.csv", batched if vectorized else walled(0.5)))
+    assert len(points) == 16 and min(points)[0] > 0.5
+    assert points <= distinct(earlier.draws.reshape(-1, 3))
+
+
+def test_chains_share_what_a_pool_has_and_a_pool_with_nothing_is_refused():
+    points = distinct(starts("draws.csv", walled(2.5)))
+    assert len(points) < 16 and min(points)[0] > 2.5
+    with pytest.raises(mm.InputError, match=r"density is zero at all .* draws tried"):
+        starts("draws.csv", walled(9), output="earlier.nc", overwrite=True)
+    assert mm.load("earlier.nc").draws.shape == (8, 1000, 3)
