@@ -159,7 +159,9 @@ def test_a_file_whose_model_cannot_be_copied_is_imported_again(tmp_path):
     """
     (tmp_path / "sim").mkdir()
     (tmp_path / "fit.py").write_text(PRELUDE + textwrap.dedent(model))
-    run(tmp_path, "fit.py --sampler mh --scale 3 --warmup 0 --draws 9 --seed 1 --on-error reject")
+    (tmp_path / "starts.csv").write_text("a,b,c\n0.999,0,0")
+    options = "--chains 1 --initial starts.csv --scale 0.1 --warmup 0 --draws 5 --seed 1"
+    run(tmp_path, f"fit.py --sampler mh {options} --on-error reject")
     assert mm.load(tmp_path / "fit.h5").summary()["failures"] > 0
 
 
