@@ -265,6 +265,22 @@ def test_pyagrum_reads_the_same_network(name):
         assert_close(found, engine.posterior(node).tolist(), 1e-6)
 
 
+@pytest.mark.parametrize("ending", ["bif", "net", "bifxml", "xdsl"])
+def test_every_format_that_pyagrum_writes(read, ending):
+    pyagrum = pytest.importorskip("pyagrum")
+    peer = pyagrum.fastBN("d{p|q|r|s};b{x|y|z}->c{u|v|w}<-d;a{no|yes}->c->e{k|l}<-a")
+    path = read.folder / f"agrum.{ending}"
+    pyagrum.saveBN(peer, str(path))
+    for name, (_, parents, table) in load(path).nodes.items():
+        assert_close(table, peer.cpt(name).reorganize([name, *parents[::-1]]).toarray(), 1e-5)
+
+
+def test_only_a_file_signed_by_agrum_has_its_parents_reversed(read):
+    for app, on in ("GeNIe 4.1", 0.125), ("aGrUM 3.3.1", 0):
+        net = read("xdsl", XDSL.replace("<genie/>", f'<genie app="{app}"/>'))
+        assert net.query("c", {"a": "<5", "b": "z"})["on"] == on
+
+
 def test_faults_that_sums_do_not_reveal(read):
     nodes = 'node a { states = ("x" "y" "z"); } node b { states = ("x" "y"); }\n'
     with pytest.raises(InputError, match="line 2: Node 'b' has 2 states, but a row of 3"):

@@ -116,8 +116,11 @@ def _xdsl(draft: Draft, root: Element) -> Network | DynamicNetwork:
         states = [state.get("id", "") for state in node.findall("state")]
         draft.declare(name, states, _line(node))
         nodes[name] = node
+    # In GeNIe's tables the last parent varies fastest, and in pyAgrum's the first.
+    by_agrum = any(own.get("app", "").startswith("aGrUM") for own in root.iter("genie"))
     for name, node in nodes.items():
-        draft.define(name, *_xdsl_table(draft, name, node), _line(node))
+        parents, table = _xdsl_table(draft, name, node)
+        draft.define(name, parents[::-1] if by_agrum else parents, table, _line(node))
     kinds = {name: node.get("dynamic") for name, node in nodes.items()}
     steps = [step for block in parts["dynamic"] for step in block]
     if not steps and "plate" not in kinds.values():
