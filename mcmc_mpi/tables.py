@@ -11,9 +11,10 @@ import os
 import re
 import statistics
 import struct
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,15 @@ _NUMBER = {
                      r"(?:[eE][+-]?\d+)?")
     for mark, group in (".,", ",.")
 }  # fmt: skip
+_SYMBOL = (
+    r"(?:[nμmcdhkM]?(?:m|g|s|[lL]|Pa|W|J|V|Hz|mol|bar)|[dhKNAt%‰$€£]|°[CF]?|deg ?[CF]?|min|sec|hr"
+    r"|yr|ha|ft|mi|in|inch(?:es)?|cfs|cms|cumecs?|pp[mb]|mmHg|bpm|(?:hour|day|year)s?)(?:\^?-?\d)?"
+)
+# A lone l is left out: it may be a mistyped 1.
+_UNIT = re.compile(rf"(?!l$)(?:1/)?{_SYMBOL}(?:(?:[ .·*/]| per | / ){_SYMBOL})*|(?i:[lm]3?s-1)")
+_NO_UNIT = re.compile(r"[-–]|units?:?|[ymd]+([-./])[ymd]+\1[ymd]+", re.IGNORECASE)
+_BRACKETED = re.compile(r"[\[(](.*)[\])]")
+_STARTS_AS_NUMBER = re.compile(r"\W*\d(?!/[a-z])")
 
 
 @dataclass
@@ -41,6 +51,7 @@ class Table:
     header: list[str]  # All empty where the file has no header.
     rows: list[list[str]]
     lines: list[int]  # Each row's line in the file, counted from 1.
+    units: list[str] = field(default_factory=list)  # From a row of units below the header.
 
     def find(self, name: str) -> int | None:
         """The column of this name, else the only one that matches in any letter case."""
@@ -53,25 +64,15 @@ class Table:
 
     def numbers(self, column_index: int) -> Floats:
         """A column as numbers. Empty cells, nan and NA give NaN."""
-        cells = [row[column_index].replace("−", "-") for row in self.rows]
-        mark = None
-        if re.search("[.,]", "".join(cells)):
-            everything = itertools.chain.from_iterable(self.rows[:_SAMPLED_ROWS])
-            mark = _decimal_mark(cells) or _decimal_mark(everything)
+        cells = [row[column_index] for row in self.rows]
+        mark = decimal_mark(cells, itertools.chain.from_iterable(self.rows[:_SAMPLED_ROWS]))
         values = []
         for cell, line in zip(cells, self.lines, strict=True):
             try:
-                values.append(_number(cell, mark))
-            except ValueError:
+                values.append(read_number(cell, mark))
+            except InputError as error:
                 column = repr(self.header[column_index] or column_index + 1)
-                problem = "is not a number"
-                if mark is None and _EITHER_WAY.fullmatch(cell):
-                    problem = "may have a decimal comma or a thousands separator: write it without"
-                elif _decimal_mark([cell]):
-                    problem = f"does not use the decimal mark {mark!r}, as other values do"
-                raise InputError(
-                    f"{self.path}, line {line}, column {column}: {cell[:40]!r} {problem}."
-                ) from None
+                raise InputError(f"{self.path}, line {line}, column {column}: {error}") from None
         return np.array(values, dtype=np.float64)
 
 
@@ -89,7 +90,8 @@ class CodedTable:
 def read_table(path: str | os.PathLike[str], expected: Iterable[str] = ()) -> Table:
     """Read a UTF-8 file separated by commas, semicolons or tabs, without its empty rows.
 
-    `expected` column names help to find the header under title rows.
+    `expected` column names help to find the header under title rows. A row of units below the
+    header goes to `units`.
     """
     shown, header, rows, lines = _open(path, expected)
     collecting = gc.isenabled()
@@ -101,6 +103,8 @@ def read_table(path: str | os.PathLike[str], expected: Iterable[str] = ()) -> Ta
             gc.enable()
     filled = list(map(any, cells))
     cells, lines = list(itertools.compress(cells, filled)), list(itertools.compress(lines, filled))
+    if any(header) and len(cells) > 1 and are_units(cells[0], cells[1:_SAMPLED_ROWS]):
+        return Table(shown, header, cells[1:], lines[1:], list(map(unbracketed, cells[0])))
     return Table(shown, header, cells, lines)
 
 
@@ -120,6 +124,48 @@ def read_coded(path: str | os.PathLike[str], expected: Iterable[str] = ()) -> Co
     if spaces := [code for code, text in enumerate(texts) if code and not text]:
         codes[np.isin(codes, spaces)] = 0
     return CodedTable(shown, header, texts, codes, np.array(lines, np.int64))
+
+
+def are_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row holds units and nothing that could be data, even mistyped."""
+    known = unknown = 0
+    for column, cell in enumerate(row):
+        text = unicodedata.normalize("NFKC", unbracketed(cell)).replace("−", "-")
+        over_numbers = any(_STARTS_AS_NUMBER.match(other[column]) for other in below)
+        bracketed = _BRACKETED.fullmatch(cell)
+        if _NO_UNIT.fullmatch(text) or text.lower() in _MISSING:
+            known += bool(bracketed) or (text == "-" and over_numbers and len(row) > 1)
+        elif _STARTS_AS_NUMBER.match(text) or not (over_numbers or bracketed):
+            return False
+        elif _UNIT.fullmatch(text) or (bracketed and over_numbers):
+            known += 1
+        else:
+            unknown += 1
+    return known >= max(1, unknown)
+
+
+def unbracketed(cell: str) -> str:
+    return match[1].strip() if (match := _BRACKETED.fullmatch(cell)) else cell
+
+
+def decimal_mark(column: Sequence[str], others: Iterable[str]) -> str | None:
+    """As the column shows it, or else as the file's other cells do."""
+    if not re.search("[.,]", "".join(column)):
+        return None
+    return _decimal_mark(column) or _decimal_mark(others)
+
+
+def read_number(cell: str, mark: str | None) -> float:
+    """Empty cells, nan and NA give NaN."""
+    try:
+        return _number(cell.replace("−", "-"), mark)
+    except ValueError:
+        problem = "is not a number"
+        if mark is None and _EITHER_WAY.fullmatch(cell.replace("−", "-")):
+            problem = "may have a decimal comma or a thousands separator: write it without"
+        elif _decimal_mark([cell]):
+            problem = f"does not use the decimal mark {mark!r}, as other values do"
+        raise InputError(f"{cell[:40]!r} {problem}.") from None
 
 
 def spreadsheet_text(text: str) -> str:
@@ -142,7 +188,7 @@ def _folded(name: str) -> str:
 def _decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark of the first cell that can be read in one way only."""
     for cell in cells:
-        marks = [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
+        marks = [mark for mark, number in _NUMBER.items() if number.fullmatch(cell.lstrip("−"))]
         if len(marks) == 1 and any(map(str.isdigit, cell)):
             return marks[0]
     return None

@@ -37,6 +37,9 @@ def read(tmp_path):
         "Title,,\n,,\n A , B ,\n\n 1.5 , 2,\n,,\n-3,4.25,\n\n",
         "# a,b\n1.5e0,2\n-3,4.25\n",
         ",b,a\n0,2,1.5\n1,4.25,-3\n",
+        "a,b\nmm,m³/s\n1.5,2\n-3,4.25\n",
+        "a;b\n[-];(furlongs)\n1,5;2\n-3;4,25\n",
+        "day,a,b\nyyyy-mm-dd,-,1/d\n2020-01-01,1.5,2\n2020-01-02,-3,4.25\n",
     ],
 )
 def test_dialects_agree(read, text, expected):
@@ -79,6 +82,21 @@ def test_coded_tables_keep_empty_rows_even_from_a_pipe(text, rows, lines):
     assert ["|".join(table.texts[code] for code in row) for row in table.codes.T] == rows
     assert table.codes.any(axis=0).tolist() == [bool(row.strip("|")) for row in rows]
     assert table.lines.tolist() == lines
+
+
+def test_a_row_of_units_is_set_apart(read):
+    table = read("site,a,b\n,[mm],°C\nAue,1,2\n")
+    assert (table.units, table.lines) == (["", "mm", "°C"], [3])
+
+
+@pytest.mark.parametrize("row", ["m,2", "1mm,2mm", "l,O", "ten,two", "NA,NA", "(1),(2)", "-,2"])
+def test_a_mistyped_row_is_not_taken_for_units(read, row):
+    table = read(f"a,b\n{row}\n3,4\n")
+    assert (table.units, table.lines) == ([], [2, 3])
+
+
+def test_text_that_spells_a_unit_is_data(read):
+    assert read("sex,size\nm,s\nf,m\n").lines == [2, 3]
 
 
 def test_find_prefers_the_exact_name(read):
