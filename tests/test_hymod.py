@@ -59,6 +59,11 @@ def load(tmp_path):
         "Tag;Regen;Verdunstung;Abfluss\n1.1.2020;2,5;1;\n2.1.2020;0;2;7\n3.1.2020;1;3;8\n",
         "Gauge 7,,\nRain (mm),PET (mm),Flow (l/s)\n2.5,1,\n0,2,7\n1,3,8\n",
         "2.5,1,nan\n0,2,7\n1,3,8\n",
+        "Verdunstung,Niederschlag,Abfluss\n1,2.5,\n2,0,7\n3,1,8\n",
+        "Observed flow,Observed rainfall,Potential ET\n,2.5,1\n7,0,2\n8,1,3\n",
+        "date,p,e,q\n,mm,mm/d,l/s\n2020-01-01,2.5,1,\n2020-01-02,0,2,7\n2020-01-03,1,3,8\n",
+        "year,month,day,p,e,q\n2021,1,2,1,3,8\n2020,12,31,2.5,1,\n2021,1,1,0,2,7\n",
+        "year,doy,p,e,q\n2020,366,2.5,1,\n2021,1,0,2,7\n2021,2,1,3,8\n",
     ],
 )
 def test_columns_are_found(load, text):
@@ -70,7 +75,12 @@ def test_columns_are_found(load, text):
 
 @pytest.mark.parametrize(
     ("heading", "per_mm"),
-    [("q [mm/d]", 1), ("q [m³/s]", 1), ("q_cms", 1), ("q (cfs)", 35.3147), ("q", 1000)],
+    [
+        *(("q [mm/d]", 1), ("q [m³/s]", 1), ("q_cms", 1), ("q (cfs)", 35.3147), ("q", 1000)),
+        *(("Flow at Hammer Mill (m3/s)", 1), ("Flow at Hammer Mill", 1000), ("Q_Aue_m3s", 1)),
+        *(("q (m3/d)", 86400), ("q m^3 day-1", 86400), ("q (ML/d)", 86.4), ("q (in)", 1 / 25.4)),
+        *(("Discharge[ls-1]", 1000), ("flow (observed) [m3 per hour]", 3600), ("q in l/s", 1000)),
+    ],
 )
 def test_units_and_area(load, heading, per_mm):
     assert load(f"p,e,{heading},area\n1,1,2,86.4\n1,1,3,\n")["per_mm"] == pytest.approx(
@@ -78,9 +88,52 @@ def test_units_and_area(load, heading, per_mm):
     )
 
 
+def test_depths_and_areas_are_converted(load):
+    for head in "rain (in),pet_cm,q [m3/s],area (ha)", "rain,pet,q,area\nin,[cm],m³/s,ha":
+        data = load(f"{head}\n1,1,2,8640\n2,0,3,\n")
+        assert [*data["rain"], *data["pet"], data["per_mm"]] == pytest.approx(
+            [25.4, 50.8, 10, 0, 1]
+        )
+
+
+@pytest.mark.parametrize(
+    ("dates", "said"),
+    [
+        ("2020-02-01|2020-02-02|2020-02-03", "from 2020-02-01 to 2020-02-03"),
+        ("01/02/2020|02/02/2020|03/02/2020", "day before month, from 2020-02-01"),
+        ("2/1/20|2/2/20|2/3/20", "month before day, from 2020-02-01"),
+        ("28 Feb 2020|29 Feb 2020|1 Mar 2020", "to 2020-03-01"),
+        ("20191231|20200101|20200102", "to 2020-01-02"),
+        ("2020-01-01T09:00Z|2020-01-02T09:00Z|2020-01-03T09:00Z", "to 2020-01-03"),
+        ("43831|43832|43833", "to day 43833"),
+    ],
+)
+def test_days_are_sorted(load, capsys, dates, said):
+    rows = [f"{date},{i},1,{i}" for i, date in enumerate(dates.split("|"))]
+    for order in (0, 1, 2), (2, 1, 0), (1, 2, 0):
+        data = load("\n".join(["date,p,e,q", *(rows[i] for i in order)]))
+        assert data["rain"].tolist() == data["observed"].tolist() == [0, 1, 2]
+        assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", ["%d.%m.%Y", "%m/%d/%Y"])
+def test_a_whole_year_keeps_its_order(load, form):
+    """Swapping day and month wherever that is possible also gives every day once."""
+    days = np.arange("2020", "2021", dtype="datetime64[D]").tolist()
+    rows = [f"{day.strftime(form)},{i},1,{i}" for i, day in enumerate(days)]
+    assert load("\n".join(["date,p,e,q", *rows[::-1]]))["rain"].tolist() == list(range(366))
+
+
 def test_the_default_area_is_announced(load, capsys):
     load("p,e,q\n1,1,2\n1,1,3\n")
-    assert "l/s from 1.783 km2" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    for assumed in (
+        "no dates",
+        "rain is 'p', in mm (assumed)",
+        "l/s (assumed)",
+        "1.783 km2 (assumed",
+    ):
+        assert assumed in said
     assert load("p,e,q\n1,1,2\n1,1,3\n", area_km2=86.4)["per_mm"] == pytest.approx(1000)
 
 
@@ -94,6 +147,22 @@ def test_the_default_area_is_announced(load, capsys):
         ("p,e,q,flow\n1,1,2,2\n1,1,3,3\n", "Several columns.*discharge"),
         ("a,b,c,d\n1,1,2,2\n1,1,3,3\n", "No column"),
         ("p,e,q,area\n1,1,2,5\n1,1,3,6\n", "area"),
+        ("a,b,c\n1,1,2\n1,1,3\n", "No column"),
+        ("date,p,e,q\n2020-01-01,1,1,2\n2020-01-04,1,1,3\n", "gap of 2 days.*line 2.*line 3"),
+        ("date,p,e,q\n2020-01-01,1,1,2\n2020-02-01,1,1,3\n", "gap of 30 days"),
+        ("when,p,e,q\n1.1.2020,1,1,2\n1.1.2020,1,1,3\n", "repeats a day"),
+        ("date,p,e,q\n1/13/20,1,1,2\n14/1/20,1,1,3\n", "YYYY-MM-DD"),
+        ("day,p,e,q\n1,1,1,2\n3,1,1,3\n", "gap"),
+        ("date,p,e,q\n2020-01-01,1,1,2\n,1,1,3\n", "line 3: '' is not a date"),
+        ("month,p,e,q\n1,1,1,2\n2,1,1,3\n", "column of dates"),
+        ("p,e,q (m3/s)\nmm,mm,l/s\n1,1,2\n1,1,3\n", "disagree"),
+        ("p,e,q\nmm,mm,gpm\n1,1,2\n1,1,3\n", "'gpm' names no known unit"),
+        ("p,e,q\n1mm,1,2\n1,1,2\n1,1,3\n", "line 2.*'1mm' is not a number"),
+        *(
+            (f"{heading}\n1,1,2\n1,1,3\n", "no known unit")
+            for heading in ("p (hPa),e,q", "p,e (mm/month),q", "p_0.1_mm,e,q", "p,e,flow_gpm")
+        ),
+        ("p,e,q (1000 m3/d)\n1,1,2\n1,1,3\n", "no known unit"),
     ],
 )
 def test_bad_files_are_refused(load, text, message):
