@@ -18,10 +18,10 @@ from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.plan import Plan
 from mcmc_mpi.bayesnet.posteriors import Posteriors
 from mcmc_mpi.errors import InputError
-from mcmc_mpi.parallel.batch import map_rows
-from mcmc_mpi.parallel.connection import connect
+from mcmc_mpi.parallel.batch import joined, map_rows
 
 _MAX_PACK_BYTES = 2**28
+_TERMS_AT_ONCE = 3e6
 _QUERY_COST, _TERM_COST = 20_000, 4  # Of a pruned query, in units of one term in one lane.
 
 
@@ -46,15 +46,15 @@ def run_batch(
         raise InputError(f"The schedule must be 'static' or 'dynamic', not {shown(schedule)}.")
     if not targets:
         raise InputError("A batch needs at least one target.")
-    world = connect(comm)
-    try:
+    with joined(comm) as world:
         cases = world.on_root(read)
         rows, layout = (None, _Layout([], [])) if cases is None else _rows(cases)
         # Rank 0 chooses the method for all, so that no answer depends on who computed it.
         sample = None if rows is None else rows[:: 1 + len(rows) // 8]
         layout, count, sample = world.broadcast((layout, len(cases or ()), sample))
         solver = world.on_all(lambda: _Solver(engine, layout, targets, count, sample))
-        world.on_root(lambda: memory.require(8.0 * count * solver.width, "The table of posteriors"))
+        size = 8.0 * count * (solver.width + 2) + (0 if rows is None else rows.nbytes)
+        world.on_root(lambda: memory.require(size, "The table of posteriors, with its cases,"))
         values = map_rows(world, solver, rows, solver.width, schedule)
 
         def finish() -> Posteriors:
@@ -70,8 +70,6 @@ def run_batch(
             return Posteriors(engine.graph, targets, values, cases.labels)
 
         return world.on_root(finish)
-    finally:
-        world.close()
 
 
 def _rows(cases: Cases) -> tuple[NDArray[Any], _Layout]:
@@ -95,7 +93,8 @@ class _Solver:
             plan.select(targets if len(targets) == 1 else (), ANCESTORS)
             plan.arrange(uses=count // 8)
             passes = 1 if len(targets) == 1 else 3
-            small = PACK * passes * plan.bytes < _MAX_PACK_BYTES
+            size = PACK * passes * plan.bytes
+            small = size < _MAX_PACK_BYTES and memory.fits(size + 8.0 * count * self.width)
             if small and passes * plan.terms < self._cost_one_by_one(sample):
                 self.packs = _Packs(plan, layout.columns, targets)
 
@@ -127,7 +126,7 @@ class _Solver:
         if self.packs:
             self.packs.solve(rows, out)
         with self.engine.lock:
-            for i in np.flatnonzero(np.isnan(out.sum(axis=1))):
+            for i in np.flatnonzero(np.isnan(out @ np.ones(self.width))):
                 try:
                     out[i] = self.engine.marginals(self.findings(rows[i]), self.targets)
                 except ImpossibleEvidence:
@@ -143,9 +142,14 @@ class _Packs:
             self.beliefs = plan.beliefs(targets)
         self.steps = plan.needed_for(self.beliefs)
         self.space = plan.room(PLAIN)
+        self.rows_at_once = PACK * (1 + int(_TERMS_AT_ONCE / (1 + plan.terms)))
         self.columns = np.array(columns, dtype=np.int64)
         self.wide = np.repeat(self.space.values[: self.space.work[N_VALUES], None], PACK, axis=1)
 
     def solve(self, rows: Ints, out: Floats) -> None:
         run = compiled(propagate_packs)
-        run(self.space, self.steps, self.wide, self.columns, rows, self.beliefs, out)
+        for start in range(0, len(rows), self.rows_at_once):  # In between, Ctrl-C is heard.
+            part = slice(start, start + self.rows_at_once)
+            run(
+                self.space, self.steps, self.wide, self.columns, rows[part], self.beliefs, out[part]
+            )

@@ -36,9 +36,7 @@ def draw(
     used: Sequence[str],
     path: str | os.PathLike[str] | None,
 ) -> Figure:
-    kind = Path(path or "").suffix[1:].lower() or "png"
-    if kind not in FigureCanvasBase.get_supported_filetypes():
-        raise InputError(f"Cannot write a picture of type {kind!r}: use png, pdf or svg.")
+    file_type(path or "")
     kept = {graph.index[name] for name in used} if posteriors else set(graph.order)
     roles, notes = _roles(graph, posteriors, given, kept)
     title = f"DBP uses the tables of {len(kept):,} of {len(graph.names):,} nodes"
@@ -71,9 +69,20 @@ def draw(
             handles=keys, loc="upper center", ncols=4, frameon=False, fontsize=9, title=title
         )
     if path is not None:
-        with whole_file(path, None) as file:
-            figure.savefig(file, format=kind)
+        save(figure, path)
     return figure
+
+
+def file_type(path: str | os.PathLike[str]) -> str:
+    kind = Path(path).suffix[1:].lower() or "png"
+    if kind not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"Cannot write a picture of type {kind!r}: use png, pdf or svg.")
+    return kind
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    with whole_file(path, None) as file:
+        figure.savefig(file, format=file_type(path))
 
 
 def _roles(

@@ -2,22 +2,26 @@
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
+
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.bayesnet import memory
-from mcmc_mpi.bayesnet.case_forms import read_cases
-from mcmc_mpi.bayesnet.cases import Cases
+from mcmc_mpi.bayesnet.case_series import read_series
+from mcmc_mpi.bayesnet.cases import Cases, Reading
 from mcmc_mpi.bayesnet.graph import Definition, Node, NodeError, State, unpacked
 from mcmc_mpi.bayesnet.names import shown, unknown_node
 from mcmc_mpi.bayesnet.network import Network
 from mcmc_mpi.bayesnet.online import Likelihood, OnlineFilter, Planner, predict, whole_number
 from mcmc_mpi.bayesnet.posteriors import Posteriors
+from mcmc_mpi.bayesnet.sequences import parts
 from mcmc_mpi.bayesnet.slices import Belief, Series, Slices, Template
 from mcmc_mpi.errors import InputError
 
 PREVIOUS = "[-1]"
-_BYTES_PER_UNROLLED_NODE = 1000.0
+_BYTES_PER_UNROLLED_NODE = 3000.0  # With its share of the plans, and its answer as text.
 
 Targets = str | Sequence[str] | None
 
@@ -88,7 +92,7 @@ class DynamicNetwork:
                 valid = [*nodes, *(node + PREVIOUS for node in nodes if node not in self.static)]
                 problem = f"In the transition of {shown(name)}: {unknown_node(parent, valid)}"
                 raise NodeError(problem, name + PREVIOUS)
-        return step
+        return step._replace(states=nodes[name].states)
 
     def _planner(self) -> Planner:
         return functools.lru_cache(16)(functools.partial(Slices, self._template))
@@ -130,50 +134,80 @@ class DynamicNetwork:
         return Network(nodes, self.name)
 
     def read(
-        self, observations: Any, columns: Sequence[str] | None = None, keep: Sequence[str] = ()
+        self,
+        observations: Any,
+        columns: Sequence[str] | None = None,
+        keep: Sequence[str] = (),
+        *,
+        numbers: str | None = None,
+        sequence: str | Literal[False] | None = None,
     ) -> Cases:
-        """Observations, checked once for reuse. `columns` and `keep` are as in `Network.batch`."""
-        cases = read_cases(self.first.graph, observations, columns, keep)
-        if isinstance(observations, Mapping):
-            for v, weights in cases.likelihoods.items():
-                # One likelihood on a static node is one finding, not one for each slice.
-                if v < len(self.static) and isinstance(observations[self.static[v]], Mapping):
-                    weights[1:] = 1.0
-        return cases
+        """Observations, checked once for reuse. The other arguments are as in `Network.batch`.
+
+        `sequence` names the column that tells separate sequences apart. False says that the rows
+        are one sequence, although their labels repeat.
+        """
+        if isinstance(observations, Cases):
+            return observations
+        reading = Reading(self.first.graph, keep, numbers, in_time=True)
+        return read_series(reading, len(self.static), observations, columns, sequence)
 
     def filter(self, observations: Any, targets: Targets = None) -> Posteriors:
         """Each slice's posterior given the observations up to it."""
-        cases, nodes = self.read(observations), self._find(targets)
-        with self._lock:
-            values, _ = self._plan(cases, nodes).filter(Series(cases), Belief())
-        return Posteriors(self.first.graph, nodes, values, cases.labels)
+        return self._by_row(observations, targets, lambda plan, own: plan.filter(own, Belief())[0])
 
     def smooth(self, observations: Any, targets: Targets = None) -> Posteriors:
         """Each slice's posterior given all the observations."""
-        cases, nodes = self.read(observations), self._find(targets)
-        with self._lock:
-            values = self._plan(cases, nodes).smooth(Series(cases))
-        return Posteriors(self.first.graph, nodes, values, cases.labels)
+        return self._by_row(observations, targets, Slices.smooth)
 
-    def predict(self, observations: Any, steps: int = 1, targets: Targets = None) -> Posteriors:
-        """The posteriors of the `steps` slices that follow the observations."""
+    def _by_row(
+        self, observations: Any, targets: Targets, solve: Callable[[Slices, Series], Floats]
+    ) -> Posteriors:
         cases, nodes = self.read(observations), self._find(targets)
         with self._lock:
             plan = self._plan(cases, nodes)
-            values = predict(plan, cases, plan.absorb(Series(cases)), steps)
-        return Posteriors(self.first.graph, nodes, values)
+            if cases.sequences:
+                Series(cases).require(2 * plan.width)
+                values = np.empty((len(cases), plan.width))
+                for rows, part in zip(cases.sequences.values(), parts(cases), strict=True):
+                    values[rows] = solve(plan, Series(part))
+            else:
+                values = solve(plan, Series(cases))
+        return Posteriors(self.first.graph, nodes, values, cases.labels)
+
+    def predict(self, observations: Any, steps: int = 1, targets: Targets = None) -> Posteriors:
+        """The posteriors of the `steps` slices that follow the observations, or each sequence."""
+        cases, nodes = self.read(observations), self._find(targets)
+        rows = whole_number(steps, "The number of steps", 0) * len(cases.sequences)
+        with self._lock:
+            plan = self._plan(cases, nodes)
+            memory.require(8.0 * rows * (2 * plan.width + 1), f"Predicting {rows} slices")
+            ahead = [predict(plan, own, plan.absorb(Series(own)), steps) for own in parts(cases)]
+        if not cases.sequences:
+            return Posteriors(self.first.graph, nodes, ahead[0])
+        labels = {cases.sequence: [label for label in cases.sequences for _ in range(steps)]}
+        return Posteriors(self.first.graph, nodes, np.concatenate(ahead), labels)
 
     def log_likelihood(self, observations: Any) -> float:
         """The natural logarithm of the observations' probability."""
         cases = self.read(observations)
         with self._lock:
-            return self._plan(cases, ()).absorb(Series(cases)).log_likelihood
+            plan = self._plan(cases, ())
+            return sum(plan.absorb(Series(part)).log_likelihood for part in parts(cases))
 
-    def most_probable(self, observations: Any) -> dict[str, Any]:
-        """The most probable path: a list of states for each node, one state for a static node."""
-        cases, graph = self.read(observations), self.first.graph
+    def most_probable(self, observations: Any) -> dict[Any, Any]:
+        """The most probable path: a list of states for each node, one state for a static node.
+
+        Named sequences give `{name: path}`.
+        """
+        cases = self.read(observations)
         if not len(cases):
             raise InputError("The most probable path needs at least one slice.")
+        paths = list(map(self._path, parts(cases)))
+        return dict(zip(cases.sequences, paths, strict=True)) if cases.sequences else paths[0]
+
+    def _path(self, cases: Cases) -> dict[str, Any]:
+        graph = self.first.graph
         with self._lock:
             path = self._plan(cases, (), everything=True).most_probable(Series(cases))
         result: dict[str, State] = {}

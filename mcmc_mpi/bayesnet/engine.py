@@ -59,10 +59,16 @@ class Engine:
         return [0, *np.cumsum(self.graph.cards).tolist()]
 
     def posterior(
-        self, given: Findings, targets: Sequence[int], reach: int
+        self, given: Findings, targets: Sequence[int], reach: int, answer: float = 0.0
     ) -> tuple[Floats, float]:
-        """The joint posterior of the targets, flat, and the log total of the nodes in reach."""
+        """The joint posterior of the targets, flat, and the log total of the nodes in reach.
+
+        `answer` is the bytes that the caller's result will take beside the messages.
+        """
+        memory.require(answer, at_least=True)
         with self._arranged(given, targets, reach) as plan:
+            if answer and plan.terms < at.HOPELESS:
+                memory.require(answer + plan.bytes)
             table, total = _solve(plan, given, np.array([plan.root]))
             return table, total + plan.log_scale()
 
@@ -219,6 +225,7 @@ def _solve(
         total = compiled(read)(space, wanted, mode, out)
         if total > LOG_TINY:
             break
+        del space  # The logarithms need its room.
     if total == -np.inf:
         raise impossible(plan.graph, given)
     return out, total

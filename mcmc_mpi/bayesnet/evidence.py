@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +12,7 @@ from mcmc_mpi.arrays import Floats
 from mcmc_mpi.bayesnet.graph import Graph, State
 from mcmc_mpi.bayesnet.kernels.space import SOFT, STATE_BITS, UNSEEN
 from mcmc_mpi.bayesnet.names import shown, unknown_state
+from mcmc_mpi.bayesnet.scales import as_number
 from mcmc_mpi.errors import InputError
 
 Evidence: TypeAlias = Mapping[str, Any]
@@ -43,9 +46,9 @@ def findings(graph: Graph, evidence: Evidence | None) -> Findings:
         if isinstance(value, str) and value in graph.states[v]:
             result.codes.append(code(v, graph.states[v].index(value)))
         elif is_soft(graph.states[v], value):
-            result.likelihoods[v] = likelihood(name, graph.states[v], value)
+            result.likelihoods[v] = likelihood(graph, v, value)
             result.codes.append(code(v, SOFT))
-        elif (state := state_number(name, graph.states[v], value)) != UNSEEN:
+        elif (state := state_number(graph, v, value)) != UNSEEN:
             result.codes.append(code(v, state))
     return result
 
@@ -63,12 +66,12 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("MaskedConstant", "NAType")
 
 
-def likelihood(name: str, states: Sequence[State], value: Any) -> Floats:
+def likelihood(graph: Graph, v: int, value: Any, numbers: str | None = None) -> Floats:
     """Soft evidence: a weight for each state, in order or by name."""
-    ordered = value
+    name, states, ordered = graph.names[v], graph.states[v], value
     if hasattr(value, "items"):
         pairs = sorted(
-            ((state_number(name, states, state), weight) for state, weight in value.items()),
+            ((state_number(graph, v, key, numbers), weight) for key, weight in value.items()),
             key=lambda pair: pair[0],
         )
         complete = [number for number, _ in pairs] == list(range(len(states)))
@@ -89,38 +92,66 @@ def likelihood(name: str, states: Sequence[State], value: Any) -> Floats:
     return weights
 
 
-def state_number(name: str, states: Sequence[State], value: Any) -> int:
+def state_number(graph: Graph, v: int, value: Any, numbers: str | None = None) -> int:
     """The number of a state, or UNSEEN for a missing value.
 
-    A whole number is a position only if no state's name is a number, so it cannot be mistaken.
+    `numbers` is "values" or "positions" where the user has said how to read a number.
     """
+    states = graph.states[v]
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if is_missing(value):
         return UNSEEN
+    is_number = isinstance(value, Real | Decimal) and not isinstance(value, bool)
+    if is_number and numbers == "positions":
+        if value in range(UNSEEN, len(states)):
+            return int(value)
+        raise InputError(no_position(graph, v, value))
     if value in states:
         return states.index(value)
+    if is_number:
+        return _by_number(graph, v, value, numbers == "values")
     texts = [str(state) for state in states]
     if str(value) in texts:
         return texts.index(str(value))
-    if isinstance(value, bool):
-        folded = [text.casefold() for text in texts]
-        if folded.count(str(value).casefold()) == 1:
-            return folded.index(str(value).casefold())
-    elif isinstance(value, int | float):
-        numbers = [as_number(text) for text in texts]
-        if numbers.count(value) == 1:
-            return numbers.index(value)
-        if numbers.count(None) == len(states) and value in range(UNSEEN, len(states)):
-            return int(value)
-    raise InputError(unknown_state(name, value, states))
+    if isinstance(value, bool) and len(found := graph.scale(v).by_truth(value)) == 1:
+        return found.pop()
+    if isinstance(value, str) and graph.scale(v).has_values:
+        number = as_number(value)
+        if number is not None and not math.isnan(number):  # Text is never a position.
+            return _by_number(graph, v, number, True)
+    raise InputError(unknown_state(graph.names[v], value, states))
 
 
-def as_number(text: str) -> float | None:
-    try:
-        return None if "_" in text else float(text)
-    except ValueError:
-        return None
+def _by_number(graph: Graph, v: int, number: Any, is_value: bool) -> int:
+    """It is a position only where no state is numeric, and its truth does not say otherwise."""
+    name, states, scale = graph.names[v], graph.states[v], graph.scale(v)
+    found = scale.by_value(float(number)) if scale.has_values else set()
+    may_be_position = not (scale.is_numeric or (is_value and scale.has_values))
+    if may_be_position and number in range(UNSEEN, len(states)):
+        if found - {number}:
+            raise InputError(
+                f"For {shown(name)}, {number} is {shown(states[found.pop()])} as a truth value, "
+                f"but {shown(states[int(number)])} as a position. Give True, False or the state's "
+                "name; for a table, say numbers='values' or numbers='positions'."
+            )
+        return int(number)
+    if len(found) == 1:
+        return found.pop()
+    if found:
+        choices = " or ".join(shown(states[i]) for i in sorted(found))
+        raise InputError(f"For {shown(name)}, {number} may be {choices}. Give the state's name.")
+    if scale.has_intervals:
+        ends = " to ".join(map(shown, (scale.texts[0], scale.texts[-1])))
+        raise InputError(f"No interval of {shown(name)} holds {number}. They go from {ends}.")
+    raise InputError(unknown_state(name, number, states))
+
+
+def no_position(graph: Graph, v: int, number: Any) -> str:
+    return (
+        f"{number} is not the position of a state of {shown(graph.names[v])}. "
+        f"Use 0 to {graph.cards[v] - 1}, or -1 for missing."
+    )
 
 
 def impossible(graph: Graph, given: Findings) -> ImpossibleEvidence:

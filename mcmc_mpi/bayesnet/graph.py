@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.bayesnet.names import shown, unknown_node
+from mcmc_mpi.bayesnet.scales import Scale, ValuedStates
 from mcmc_mpi.errors import InputError
 
 State: TypeAlias = Any  # Usually text, but any hashable label will do.
@@ -58,6 +59,7 @@ class Graph:
         self.cards: Ints = np.array(cards)
         self.offsets: Ints = np.array([0, *itertools.accumulate(table.size for table in tables)])
         self.values: Floats = np.concatenate(tables, axis=None)
+        self._scales: dict[int, Scale] = {}
 
     def find(self, name: str) -> int:
         try:
@@ -73,6 +75,11 @@ class Graph:
         if len(set(nodes)) < len(nodes):
             raise InputError(f"Node {repeated(names)} is named twice.")
         return nodes
+
+    def scale(self, v: int) -> Scale:
+        if v not in self._scales:
+            self._scales[v] = Scale(self.states[v])
+        return self._scales[v]
 
     def node(self, v: int) -> Node:
         family = self.families[v]
@@ -141,7 +148,8 @@ def unpacked(name: str, entry: Any) -> Node:
         states, parents, table = entry
         if isinstance(states, _NO_LIST) or isinstance(parents, _NO_LIST):
             raise TypeError
-        states = tuple(states.tolist() if isinstance(states, np.ndarray) else states)
+        if not isinstance(states, ValuedStates):
+            states = tuple(states.tolist() if isinstance(states, np.ndarray) else states)
         node = Node(states, tuple(parents), table)
         distinct = len(set(states))
     except (TypeError, ValueError):

@@ -6,7 +6,7 @@ from mcmc_mpi.errors import InputError
 from mcmc_mpi.memory import available
 
 _VARIABLE = "MCMC_MPI_BN_MEMORY_GB"
-_TRIFLE = 2**24  # Bytes that are not worth a check.
+TRIFLE = 2**24  # Bytes that are not worth a check.
 
 
 class TooLarge(InputError):
@@ -14,7 +14,7 @@ class TooLarge(InputError):
 
 
 def fits(size: float) -> bool:
-    return size <= _TRIFLE or size <= _limit()
+    return size <= TRIFLE or size <= _limit()
 
 
 def require(size: float, what: str = "This query", at_least: bool = False) -> None:

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from mcmc_mpi.arrays import Ints
+from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.bayesnet import memory
 from mcmc_mpi.bayesnet.case_forms import read_cases
-from mcmc_mpi.bayesnet.cases import Cases
+from mcmc_mpi.bayesnet.cases import Cases, Positions, Reading
 from mcmc_mpi.bayesnet.engine import Engine
 from mcmc_mpi.bayesnet.evidence import Evidence, ImpossibleEvidence, findings
 from mcmc_mpi.bayesnet.graph import ROUNDING, Definition, Graph, Node, State
 from mcmc_mpi.bayesnet.kernels.space import ANCESTORS, CHECKED, EVERYTHING, LOG_TINY, RELEVANT
 from mcmc_mpi.bayesnet.names import shown
-from mcmc_mpi.bayesnet.posteriors import Marginals, Posteriors, by_node, labelled, require_joint
+from mcmc_mpi.bayesnet.posteriors import Marginals, Posteriors, by_node, joint_bytes, labelled
 from mcmc_mpi.bayesnet.session import Session
 from mcmc_mpi.errors import InputError
 
@@ -82,13 +83,24 @@ class Network:
             pruned, known = _prunes(method), findings(self.graph, evidence)
             targets = self.graph.find_all(target)
             if not isinstance(target, str):
-                require_joint(self.graph, targets)
-                table, _ = engine.posterior(known, targets, CHECKED if pruned else EVERYTHING)
+                reach, answer = CHECKED if pruned else EVERYTHING, joint_bytes(self.graph, targets)
+                table, _ = engine.posterior(known, targets, reach, answer)
             elif pruned:
                 table, _ = engine.posterior(known, targets, CHECKED)
             else:
                 table = engine.propagate_fully(known)[engine.starts[v] : engine.starts[v + 1]]
         return labelled(self.graph, target, table)
+
+    def joint(
+        self, targets: Sequence[str], evidence: Evidence | None = None, method: str = "dbp"
+    ) -> Floats:
+        """The joint posterior as an array with an axis for each target: far smaller than a dict."""
+        known, nodes = findings(self.graph, evidence), self.graph.find_all(targets)
+        reach = CHECKED if _prunes(method) else EVERYTHING
+        answer = joint_bytes(self.graph, nodes, as_dict=False)
+        with self.engine.lock:
+            table, _ = self.engine.posterior(known, nodes, reach, answer)
+        return table.reshape(self.graph.cards[nodes])
 
     def marginals(self, evidence: Evidence | None = None, method: str = "dbp") -> Marginals:
         """Every node's posterior."""
@@ -135,6 +147,7 @@ class Network:
         *,
         columns: Sequence[str] | None = None,
         keep: Sequence[str] = (),
+        numbers: str | None = None,
         on_impossible: str = "stop",
         schedule: str = "dynamic",
         comm: Any = None,
@@ -142,15 +155,15 @@ class Network:
         """The targets' posteriors (default: all nodes') for each of many cases.
 
         `cases` is a CSV file, a list of evidence dicts, a dict or DataFrame of columns, or a 2-D
-        array whose `columns` are named (default: all nodes). An integer array holds positions of
-        states, with -1 for missing. Columns named in `keep` are labels, not evidence. With
+        array whose `columns` are named (default: all nodes). Columns named in `keep` are labels,
+        not evidence. `numbers` is "values" or "positions", for numbers that could be either. With
         `on_impossible="nan"`, an impossible case gives NaN and no error. Under MPI the call is
         collective, and only rank 0 gets the result.
         """
         from mcmc_mpi.bayesnet.batch import run_batch
 
         def read() -> Cases:
-            return read_cases(self.graph, cases, columns, keep)
+            return read_cases(Reading(self.graph, keep, numbers), cases, columns)
 
         nodes = range(len(self)) if targets is None else self.graph.find_all(targets)
         return run_batch(self.engine, read, nodes, on_impossible, schedule, comm)
@@ -180,11 +193,14 @@ class Network:
     def simulate(self, cases: int, seed: int | None = None) -> Ints:
         """Random cases: the position of each node's state, in an array (cases, nodes)."""
         generator, graph = np.random.default_rng(seed), self.graph
+        # The result twice, and for one node its rows of probabilities, twice and a bit.
+        size = 8.0 * cases * (2 * len(self) + 3 * int(graph.cards.max()))
+        memory.require(size, f"Simulating {cases} cases")
         drawn = np.empty((len(self), cases), dtype=np.int64)
         for v in graph.order:
             rows = graph.node(v).table.cumsum(axis=-1)[tuple(drawn[graph.families[v][:-1]])]
             drawn[v] = (generator.random((cases, 1)) * rows[..., -1:] >= rows[..., :-1]).sum(axis=1)
-        return np.ascontiguousarray(drawn.T)
+        return np.ascontiguousarray(drawn.T).view(Positions)
 
 
 def _prunes(method: str) -> bool:

@@ -15,6 +15,7 @@ from mcmc_mpi.bayesnet.graph import ROUNDING, Graph, shaped
 from mcmc_mpi.bayesnet.kernels.space import SOFT, STATE_BITS, UNSEEN
 from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.posteriors import Marginals, Posteriors, by_node
+from mcmc_mpi.bayesnet.sequences import parts
 from mcmc_mpi.bayesnet.slices import Belief, Series, Slices, Template
 from mcmc_mpi.errors import InputError
 
@@ -30,7 +31,9 @@ def whole_number(value: Any, what: str, least: int) -> int:
 def predict(plan: Slices, like: Cases, belief: Belief, steps: int) -> Floats:
     """Filter through slices in which the columns of `like` are all missing."""
     steps = whole_number(steps, "The number of steps", 0)
-    memory.require(8.0 * steps * (plan.width + len(like.columns)), f"Predicting {steps} slices")
+    soft = sum(weights.shape[1] for weights in like.likelihoods.values())
+    width = plan.width + len(like.columns) + 3 * soft
+    memory.require(8.0 * steps * width, f"Predicting {steps} slices")
     flat = {v: np.ones((steps, weights.shape[1])) for v, weights in like.likelihoods.items()}
     empty = Cases(like.columns, np.full((steps, len(like.columns)), UNSEEN), flat)
     return plan.filter(Series(empty), belief)[0]
@@ -89,7 +92,7 @@ class Likelihood:
 
     def __init__(self, template: Template, changing: Sequence[int], cases: Cases) -> None:
         self._template, self._changing = template, set(changing)
-        self._series = Series(cases)
+        self._series = list(map(Series, parts(cases)))
         self._plan = Slices(template, cases.columns, list(cases.likelihoods), ())
         self._replaced: tuple[list[int], list[int]] = ([], [])
 
@@ -115,13 +118,13 @@ class Likelihood:
             v = graphs[0].find(name)
             new[0][v] = _checked(graphs[0], v, table)
 
-        parts = self._plan.first, self._plan.later
-        for part, graph, before, now in zip(parts, graphs, self._replaced, new, strict=True):
+        both = self._plan.first, self._plan.later
+        for part, graph, before, now in zip(both, graphs, self._replaced, new, strict=True):
             if before or now:
                 part.replace({v: graph.node(v).table for v in before if v not in now} | now)
             before[:] = now
         try:
-            return self._plan.absorb(self._series).log_likelihood
+            return sum(self._plan.absorb(series).log_likelihood for series in self._series)
         except ImpossibleEvidence:
             return -np.inf
 

@@ -192,6 +192,11 @@ class Plan:
         """The space for one kind of arithmetic, large enough for the planned messages."""
         self._require_hope()
         size = int(self.space.work[at.N_VALUES])
+        if 8 * size > memory.TRIFLE:  # The limit allows for one kind of arithmetic at a time.
+            if mode == PLAIN:
+                self._log_space = None
+            elif len(self.space.values) > self._leaves:
+                self._shrink()
         if mode == PLAIN:
             self.space = self._resized(self.space, size)
             return self.space
@@ -219,8 +224,11 @@ class Plan:
     def release(self) -> None:
         """Give back the room that an unusually large query took."""
         if len(self.space.values) > self._leaves + 2 * _KEPT_VALUES:
-            self.space = self.space._replace(values=self.space.values[: self._leaves].copy())
+            self._shrink()
             self._log_space = None
+
+    def _shrink(self) -> None:
+        self.space = self.space._replace(values=self.space.values[: self._leaves].copy())
 
 
 def _new_space(graph: Graph) -> Space:

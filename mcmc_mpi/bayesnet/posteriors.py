@@ -9,14 +9,13 @@ from typing import Any, TextIO, TypeAlias
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
-from mcmc_mpi.bayesnet import memory
 from mcmc_mpi.bayesnet.graph import Graph, State
 from mcmc_mpi.bayesnet.names import unknown_node
 from mcmc_mpi.tables import spreadsheet_text
 
 Marginals: TypeAlias = dict[str, dict[State, float]]
 
-_BYTES_PER_JOINT_ENTRY = 200.0  # A key, a float and their place in a dict.
+_BYTES_PER_JOINT_ENTRY = 200.0  # An empty key, a float, and their place in a dict as it grows.
 _VALUES_AT_ONCE = 20_000
 
 
@@ -103,6 +102,6 @@ def labelled(graph: Graph, target: str | Sequence[str], table: Floats) -> dict[S
     return dict(zip(keys, table.tolist(), strict=True))
 
 
-def require_joint(graph: Graph, targets: Sequence[int]) -> None:
-    size = math.prod(len(graph.states[v]) for v in targets)
-    memory.require(_BYTES_PER_JOINT_ENTRY * min(size, 10**300))
+def joint_bytes(graph: Graph, targets: Sequence[int], as_dict: bool = True) -> float:
+    size = min(math.prod(len(graph.states[v]) for v in targets), 10**300)
+    return size * (_BYTES_PER_JOINT_ENTRY + 8.0 * len(targets) if as_dict else 8.0)

@@ -15,7 +15,7 @@ from mcmc_mpi.bayesnet.kernels.message import propagate, read
 from mcmc_mpi.bayesnet.kernels.space import ANCESTORS, CHECKED, FAN_IN, LOG_TINY, LOGS, PLAIN
 from mcmc_mpi.bayesnet.kernels.staleness import invalidate, schedule
 from mcmc_mpi.bayesnet.plan import Plan
-from mcmc_mpi.bayesnet.posteriors import Marginals, by_node, labelled, require_joint
+from mcmc_mpi.bayesnet.posteriors import Marginals, by_node, joint_bytes, labelled
 
 
 class Session:
@@ -69,8 +69,7 @@ class Session:
         if self._tree and isinstance(target, str):
             table, _ = self._read(self._tree, self._tree.plan.beliefs(targets))
         else:
-            require_joint(self._graph, targets)
-            table, _ = self._pruned(targets, CHECKED)
+            table, _ = self._pruned(targets, CHECKED, joint_bytes(self._graph, targets))
         return labelled(self._graph, target, table)
 
     def marginals(self) -> Marginals:
@@ -98,9 +97,12 @@ class Session:
             raise impossible(self._graph, findings(self._graph, self._evidence))
         return table, total
 
-    def _pruned(self, targets: Sequence[int], reach: int) -> tuple[Floats, float]:
+    def _pruned(
+        self, targets: Sequence[int], reach: int, answer: float = 0.0
+    ) -> tuple[Floats, float]:
         with self._engine.lock:
-            result = self._engine.posterior(findings(self._graph, self._evidence), targets, reach)
+            given = findings(self._graph, self._evidence)
+            result = self._engine.posterior(given, targets, reach, answer)
             self.messages += len(self._engine.plan.steps)
         return result
 

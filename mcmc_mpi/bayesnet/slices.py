@@ -110,6 +110,14 @@ class Series:
             self.floor *= float(parts[-1].min(where=weights > 0, initial=1.0))
         self.likelihoods: Floats = np.hstack(parts)
 
+    def require(self, numbers_per_slice: int) -> None:
+        """Raise unless that many fit beside the evidence."""
+        length = len(self.cases)
+        held = self.cases.states.nbytes + 2 * self.likelihoods.nbytes
+        memory.require(
+            held + 8.0 * (length + 1) * numbers_per_slice, f"A series of {length} slices"
+        )
+
     def rows(self, part: _Slice) -> Rows:
         return Rows(self.columns, self.cases.states, part.soft_at, self.likelihoods)
 
@@ -151,7 +159,8 @@ class Slices:
 
     def filter(self, series: Series, belief: Belief) -> tuple[Floats, Belief]:
         """Each slice's posterior given the rows so far, starting from an earlier belief."""
-        out = self._table(len(series.cases), self.width)
+        series.require(self.width)
+        out = np.empty((len(series.cases), self.width))
         return out, self.absorb(series, belief, out)
 
     def absorb(
@@ -166,7 +175,8 @@ class Slices:
 
     def smooth(self, series: Series) -> Floats:
         length = len(series.cases)
-        out, history = self._table(length, self.width), self._table(length + 1, self.size)
+        series.require(self.width + self.size)
+        out, history = np.empty((length, self.width)), np.empty((length + 1, self.size))
         for mode in PLAIN, LOGS:
             if self._forward(series, Belief(), mode, history, None) is None:
                 continue
@@ -181,10 +191,11 @@ class Slices:
     def most_probable(self, series: Series) -> Ints:
         """The best path: a state for each slice and node. Static nodes are in the first row."""
         length = len(series.cases)
-        history = self._table(length + 1, self.size)
+        series.require(self.size + 2 * self.first.past + 1)  # The path also becomes lists.
+        history = np.empty((length + 1, self.size))
         self._forward(series, Belief(), MAXIMA, history, None)
         chosen = np.array(np.unravel_index(history[-1].argmax(), self.shape), dtype=np.int64)
-        path = self._table(length, self.first.past).view(np.int64)
+        path = np.empty((length, self.first.past), np.int64)
         for part, span in self._spans_back(length):
             space, rows = part.plan.room(MAXIMA), series.rows(part)
             compiled(trace_series)(
@@ -194,11 +205,6 @@ class Slices:
 
     def _spans_back(self, length: int) -> list[tuple[_Slice, tuple[int, int, int]]]:
         return [(self.later, (length - 1, 0, -1)), (self.first, (min(length, 1) - 1, -1, -1))]
-
-    @staticmethod
-    def _table(rows: int, width: int) -> Floats:
-        memory.require(8.0 * rows * width, f"A series of {rows} slices")
-        return np.empty((rows, width))
 
     def _forward(
         self, series: Series, belief: Belief, mode: int, history: Floats, out: Floats | None
@@ -218,7 +224,7 @@ class Slices:
             if failed >= 0 and mode == PLAIN:
                 return None
             if failed >= 0:
-                place = f"{series.cases.place(failed)}: " if series.cases.path else ""
+                place = f"{series.cases.place(failed)}: " if len(series.cases.lines) else ""
                 raise ImpossibleEvidence(
                     f"{place}The evidence is impossible, with probability zero, from slice "
                     f"{belief.slices + failed} on."

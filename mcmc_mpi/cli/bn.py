@@ -16,6 +16,11 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
+def _name(text: str) -> str:
+    """Files are UTF-8, so bytes that the locale could not decode are read as UTF-8 too."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
 def _parser() -> Parser:
     parser = Parser(prog="mcmc-mpi bn", description="Exact queries on discrete Bayesian networks.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -29,7 +34,7 @@ def _parser() -> Parser:
 
     def repeated(own: argparse.ArgumentParser, flag: str, value: str, purpose: str) -> None:
         own.add_argument(
-            flag, action="append", default=[], metavar=value, help=f"{purpose}; repeats"
+            flag, action="append", default=[], type=_name, metavar=value, help=f"{purpose}; repeats"
         )
 
     query = command("query", "posterior probabilities")
@@ -58,6 +63,11 @@ def _parser() -> Parser:
     for own, row in (batch, "case"), (series, "slice"):
         own.add_argument("cases", metavar="FILE.csv", help=f"a column per node, a row per {row}")
         repeated(own, "--keep", "COLUMN", "a column of labels, copied to the output")
+        own.add_argument(
+            "--numbers",
+            choices=["values", "positions"],
+            help="what a number in a cell is: a state's value (default), or its position from 0",
+        )
         own.add_argument("-o", "--output", metavar="OUT.csv", help="default: standard output")
     batch.add_argument(
         "--on-impossible", choices=["stop", "nan"], default="stop", help="default: stop"
@@ -71,6 +81,13 @@ def _parser() -> Parser:
         help="default: smooth; path is the most probable one",
     )
     series.add_argument("--steps", type=int, metavar="N", help="slices to predict (default: 1)")
+    rows = series.add_mutually_exclusive_group()
+    rows.add_argument(
+        "--sequence", type=_name, metavar="COLUMN", help="the column that names each row's sequence"
+    )
+    rows.add_argument(
+        "--one-sequence", action="store_true", help="the rows are one, although labels repeat"
+    )
     repeated(series, "--evidence", "NODE=STATE", "a static node's state")
     draw.add_argument("-o", "--output", metavar="PICTURE", help="default: the network's name, .png")
     convert.add_argument("output", metavar="OUT.bif", help="or OUT.bif.gz")

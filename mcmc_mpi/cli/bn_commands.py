@@ -2,11 +2,12 @@
 
 import contextlib
 import io
+import itertools
 import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,16 +15,18 @@ import numpy as np
 
 from mcmc_mpi.bayesnet import DynamicNetwork, Network, load
 from mcmc_mpi.bayesnet.case_forms import read_cases
-from mcmc_mpi.bayesnet.cases import Cases
+from mcmc_mpi.bayesnet.cases import Cases, Reading
+from mcmc_mpi.bayesnet.console import awaiting_output, blocking, command, writing
 from mcmc_mpi.bayesnet.evidence import state_number
 from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.one_off import query_once
-from mcmc_mpi.bayesnet.posteriors import write_csv
+from mcmc_mpi.bayesnet.posteriors import Posteriors, write_csv
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.files import whole_file
 from mcmc_mpi.tables import printable, spreadsheet_text
 
 
+@command
 def query(options: Namespace) -> None:
     net = _static(options)
     evidence = _evidence(net, options.evidence, options.soft)
@@ -31,11 +34,9 @@ def query(options: Namespace) -> None:
     if options.joint:
         if not targets:
             raise InputError("--joint needs the nodes, each given with --target.")
-        joint = net.query(targets, evidence, options.method)
-        answers = {",".join(targets): {",".join(states): p for states, p in joint.items()}}
-        if len(*answers.values()) < len(joint):
-            raise InputError("States with commas make the joint states' names ambiguous.")
-    elif options.method == "dbp" and (0 < len(targets) <= 3 or len(net) <= 12):
+        _print_joint(net, targets, evidence, options)
+        return
+    if options.method == "dbp" and (0 < len(targets) <= 3 or len(net) <= 12):
         answers = {name: query_once(net, name, evidence) for name in targets or net.graph.names}
     elif options.method == "dbp" and targets:
         answers = {name: net.query(name, evidence) for name in targets}
@@ -51,6 +52,29 @@ def query(options: Namespace) -> None:
         _print_pairs({state: f"{p:.6g}" for state, p in posterior.items()}, "  ")
 
 
+def _print_joint(
+    net: Network, targets: list[str], evidence: dict[str, Any], options: Namespace
+) -> None:
+    """A line at a time: as text, the whole table would take fifty times its memory."""
+    states = [net.graph.states[v] for v in net.graph.find_all(targets)]
+    if sum(len({state.count(",") for state in own}) > 1 for own in states) > 1:
+        raise InputError("States with commas make the joint states' names ambiguous.")
+    values = map(float, net.joint(targets, evidence, options.method).flat)
+    if options.json:
+        print(f"{{\n  {json.dumps(','.join(targets))}: {{")
+        keys = map(json.dumps, map(",".join, itertools.product(*states)))
+        for i, (key, p) in enumerate(zip(keys, values, strict=True)):
+            sys.stdout.write(",\n" * bool(i) + f"    {key}: {p!r}")
+        print("\n  }\n}")
+        return
+    print(printable(",".join(targets)))
+    texts = [list(map(printable, own)) for own in states]
+    width = sum(max(map(len, own)) + 1 for own in texts) - 1
+    for key, p in zip(map(",".join, itertools.product(*texts)), values, strict=True):
+        sys.stdout.write(f"  {key:<{width}}  {p:.6g}\n")
+
+
+@command
 def explain(options: Namespace) -> None:
     net = _static(options)
     evidence = _evidence(net, options.evidence, options.soft)
@@ -62,30 +86,37 @@ def explain(options: Namespace) -> None:
         print(f"\nLog-probability of the evidence: {log_evidence:.10g}")
 
 
+@command
 def batch(options: Namespace) -> None:
-    from mcmc_mpi.parallel.connection import connect
+    from mcmc_mpi.parallel.batch import joined
 
     def read() -> Cases:
         _check_output(options)
-        return _noted(read_cases(net.graph, options.cases, keep=options.keep), "case")
+        reading = Reading(net.graph, options.keep, options.numbers)
+        return _noted(read_cases(reading, options.cases), "case")
 
-    world = connect()
-    try:
-        net = world.from_root(lambda: _static(options))
-        cases = world.on_root(read)
-    finally:
-        world.close()
-    targets = list(dict.fromkeys(options.target)) or None
-    result = net.batch(
-        cases, targets, on_impossible=options.on_impossible, schedule=options.schedule
-    )
-    if result is not None:
+    def write() -> None:
+        assert result is not None
         with _output(options) as file:
             result.write_csv(file)
         if failed := np.isnan(result.values[:, 0]).sum():
             print(f"note: impossible cases, given as nan: {failed}", file=sys.stderr)
 
+    with contextlib.ExitStack() as stack:
+        with blocking():  # MPI's start waits for a rank that Ctrl-C may have ended already.
+            world = stack.enter_context(joined())
+        net = world.from_root(lambda: _static(options))
+        result = net.batch(
+            world.on_root(read),
+            list(dict.fromkeys(options.target)) or None,
+            on_impossible=options.on_impossible,
+            schedule=options.schedule,
+        )
+        with awaiting_output():
+            world.on_root(write)
 
+
+@command
 def series(options: Namespace) -> None:
     mode = options.mode or ("smooth" if options.steps is None else "predict")
     if options.steps is not None and mode != "predict":
@@ -97,46 +128,81 @@ def series(options: Namespace) -> None:
             f"{options.network} is a static network. A series needs an XDSL file with a temporal "
             "plate; for separate cases, use `bn batch`."
         )
-    cases = _noted(model.read(options.cases, keep=options.keep), "slice")
+    sequence: Any = False if options.one_sequence else options.sequence
+    cases = model.read(options.cases, keep=options.keep, numbers=options.numbers, sequence=sequence)
+    _noted(cases, "slice")
     for name, state in _evidence(model.first, options.evidence, []).items():
         v = model.first.graph.index[name]
         if name not in model.static or v in cases.columns:
             raise InputError(f"--evidence is for static nodes not in the file, not {shown(name)}.")
-        number = state_number(name, model.first.graph.states[v], state)
+        number = state_number(model.first.graph, v, state)
         cases.columns.append(v)
         cases.states = np.column_stack([cases.states, np.full(len(cases), number)])
     targets = list(dict.fromkeys(options.target)) or model.first.graph.names
     model.first.graph.find_all(targets)
     cases.labels = cases.labels or {"slice": range(len(cases))}
 
-    with _output(options) as file:
-        if mode == "log-likelihood":
-            print(repr(model.log_likelihood(cases)), file=file)
-        elif mode == "path":
-            path = model.most_probable(cases)
-            columns = [[path[n]] * len(cases) if n in model.static else path[n] for n in targets]
-            rows = (list(map(spreadsheet_text, row)) for row in zip(*columns, strict=True))
+    if mode == "log-likelihood":
+        log_likelihood = model.log_likelihood(cases)
+        with _output(options) as file:
+            print(repr(log_likelihood), file=file)
+    elif mode == "path":
+        rows = _path_rows(model, cases, targets)
+        with _output(options) as file:
             write_csv(file, cases.labels, targets, rows)
-        elif mode == "predict":
-            result = model.predict(cases, 1 if options.steps is None else options.steps, targets)
-            result.labels = {"slice": range(len(cases), len(cases) + len(result))}
-            result.write_csv(file)
+    else:
+        if mode == "predict":
+            result = _prediction(model, cases, options.steps, targets)
         else:
-            getattr(model, mode)(cases, targets).write_csv(file)
+            result = getattr(model, mode)(cases, targets)
+        with _output(options) as file:
+            result.write_csv(file)
 
 
+def _path_rows(model: DynamicNetwork, cases: Cases, targets: list[str]) -> Iterator[list[str]]:
+    found = model.most_probable(cases)
+    paths, names = (found, cases.labels[cases.sequence]) if cases.sequences else ({"": found}, [])
+    steps = {
+        name: zip(*(itertools.repeat(path[n]) if n in model.static else path[n] for n in targets))  # noqa: B905
+        for name, path in paths.items()
+    }
+    owners = names or itertools.repeat("", len(cases))
+    return (list(map(spreadsheet_text, next(steps[name]))) for name in owners)
+
+
+def _prediction(
+    model: DynamicNetwork, cases: Cases, steps: int | None, targets: list[str]
+) -> Posteriors:
+    steps = 1 if steps is None else steps
+    result = model.predict(cases, steps, targets)
+    slices: Sequence[int] = range(len(cases), len(cases) + steps)
+    if cases.sequences:
+        slices = [len(rows) + step for rows in cases.sequences.values() for step in range(steps)]
+    result.labels["slice"] = slices
+    return result
+
+
+@command
 def draw(options: Namespace) -> None:
     net = _static(options)
     picture = options.output or Path(options.network.removesuffix(".gz")).stem + ".png"
     evidence = _evidence(net, options.evidence, options.soft)
     _check_output(options)
-    net.draw(list(dict.fromkeys(options.target)), evidence, picture)
+    from mcmc_mpi.bayesnet import drawing
+
+    drawing.file_type(picture)
+    figure = net.draw(list(dict.fromkeys(options.target)), evidence)
+    with writing():
+        drawing.save(figure, picture)
     print(printable(picture))
 
 
+@command
 def convert(options: Namespace) -> None:
     _check_output(options)
-    _static(options).save(options.output)
+    net = _static(options)
+    with writing():
+        net.save(options.output)
 
 
 def _static(options: Namespace) -> Network:
@@ -173,6 +239,8 @@ def _print_pairs(pairs: Mapping[str, str], indent: str = "") -> None:
 
 
 def _noted(cases: Cases, row: str) -> Cases:
+    if cases.units_line:
+        print(f"note: {cases.path}: line {cases.units_line} is read as units", file=sys.stderr)
     if lines := cases.empty_lines:
         listed = ", ".join(map(str, lines[:5])) + (" ..." if len(lines) > 5 else "")
         note = f"each empty row is a {row} with nothing observed: line {listed}"
@@ -195,9 +263,11 @@ def _check_output(options: Namespace) -> None:
 @contextlib.contextmanager
 def _output(options: Namespace) -> Iterator[TextIO]:
     if not options.output:
-        yield _Printable() if sys.stdout.isatty() else sys.stdout
+        with writing():
+            yield _Printable() if sys.stdout.isatty() else sys.stdout
         return
     with (
+        writing(),
         whole_file(options.output, None) as raw,
         io.TextIOWrapper(raw, "utf-8", newline="") as file,
     ):

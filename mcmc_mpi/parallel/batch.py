@@ -1,20 +1,41 @@
 """Maps a function over independent rows, dealt like chains that take one step."""
 
+import contextlib
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mcmc_mpi.arrays import Floats
+from mcmc_mpi.parallel.connection import connect
 from mcmc_mpi.parallel.crew import Crew, serve
 from mcmc_mpi.parallel.dealing import Dealer
 from mcmc_mpi.parallel.runners import Message, ThreadRunner
 from mcmc_mpi.parallel.world import World
 
 _SECONDS = struct.Struct("d")
+
+
+@contextlib.contextmanager
+def joined(comm: Any = None) -> Iterator[World]:
+    """Collective. The ranks of `comm`, by default all."""
+    world = connect(comm)
+    with _unless_interrupted(world.close):
+        yield world
+
+
+@contextlib.contextmanager
+def _unless_interrupted(finish: Callable[[], None]) -> Iterator[None]:
+    """Ctrl-C finds each rank somewhere else, so after it no rank may wait for another."""
+    try:
+        yield
+    except Exception:
+        finish()
+        raise
+    finish()
 
 
 def map_rows(
@@ -43,7 +64,7 @@ def map_rows(
         dealer = Dealer(len(rows), world.size, cores, schedule, grain=1 + len(rows) // 4096)
         dealer.begin(np.zeros(len(rows), np.int64), 1)
         crew = Crew(world, runner, dealer)
-        try:
+        with _unless_interrupted(crew.dismiss):
             while True:
                 crew.deal(lambda _, job: job.work.to_bytes(8) + rows[job.chains].tobytes(), 1)
                 if not crew.out:
@@ -52,8 +73,6 @@ def map_rows(
                     dealer.finish(rank, job, _SECONDS.unpack_from(reply)[0])
                     values = np.frombuffer(reply, offset=_SECONDS.size)
                     results[job.chains] = values.reshape(job.work, width)
-        finally:
-            crew.dismiss()
 
     runner = ThreadRunner(work)
     return world.on_all(lambda: serve(world, runner) if rows is None else lead(rows))

@@ -39,7 +39,8 @@ def test_cases_too_unlikely_for_plain_arithmetic():
 def test_arrays_and_frames():
     labels = [["yes", ""], ["", "false"], ["no", "false"]]
     for form in np.array(labels), labels, np.array([[1, -1], [-1, 1], [0, 1]], np.int8):
-        assert_close(NET.batch(form, "rain", columns=["wet", "alarm"])["rain"], EXPECTED)
+        found = NET.batch(form, "rain", columns=["wet", "alarm"], numbers="positions")
+        assert_close(found["rain"], EXPECTED)
     frame = pytest.importorskip("pandas").DataFrame(CASES).assign(id=[7, 8, 9])
     for form in frame, frame.convert_dtypes():
         found = NET.batch(form, "rain", keep=["id"])
@@ -120,7 +121,11 @@ def test_written_numbers_keep_every_digit():
 
 def test_masked_values_are_not_observed():
     hidden = [[0, 1], [1, 0], [0, 0]]
-    for data in [[1, 0], [0, 1], [0, 1]], [["yes", "true"], ["no", "false"], ["no", "false"]]:
+    truths = [[True, True], [False, False], [False, False]]
+    numbers = np.ma.array([[1, 0], [0, 1], [0, 1]], mask=hidden)
+    found = NET.batch(numbers, "rain", columns=["wet", "alarm"], numbers="positions")
+    assert_close(found["rain"], EXPECTED)
+    for data in truths, [["yes", "true"], ["no", "false"], ["no", "false"]]:
         array = np.ma.array(data, mask=hidden)
         assert_close(NET.batch(array, "rain", columns=["wet", "alarm"])["rain"], EXPECTED)
         rows = [{"wet": wet, "alarm": alarm} for wet, alarm in array]

@@ -1,10 +1,14 @@
 """The `bn` commands, as a user types them."""
 
+import contextlib
 import csv
 import json
+import os
 import shlex
+import signal
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -110,6 +114,47 @@ def test_small_jobs_import_little(bn, arguments, absent):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "mcmc_mpi.cli.parser" in imported
     assert not absent & imported
+
+
+def test_a_joint_posterior_is_printed_in_little_memory(bn):
+    random_tree(15).save("tree.bif")
+    command = "query tree.bif --joint " + " ".join(f"--target n{i}" for i in range(1, 16))
+    (found,) = json.loads(bn(f"{command} --json")).values()
+    expected = load("tree.bif").query([f"n{i}" for i in range(1, 16)])
+    assert found == {",".join(states): p for states, p in expected.items()}
+    assert bn("query wet.bif --joint --target rain --target wet").startswith(
+        "rain,wet\n  no,no    0.72\n"
+    )
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+        tracemalloc.start()
+        bn(command)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 100 * len(expected)
+
+
+def test_names_in_an_ascii_locale(tmp_path):
+    Network({"Größe": (["klein", "groß"], [], [0.5, 0.5])}).save(tmp_path / "n.bif")
+    (tmp_path / "cases.csv").write_text("Größe\ngroß\n", encoding="utf-8")
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = support.run(tmp_path, "bn batch n.bif cases.csv --target Größe", env=env).stdout
+    assert printed == "Größe=klein,Größe=groß\n0.0,1.0\n"
+    printed = support.run(tmp_path, "bn query n.bif --evidence Größe=groß", env=env).stdout
+    assert printed == "Größe\n  klein  0\n  groß   1\n"
+
+
+@pytest.mark.parametrize(("ranks", "number"), [(0, signal.SIGTERM), (2, signal.SIGINT)])
+def test_a_signal_leaves_no_traceback_and_no_file(tmp_path, ranks, number):
+    random_tree(50).save(tmp_path / "n.bif")
+    (tmp_path / "cases.csv").write_text("id,n1\n" + "a,yes\n" * 100_000)
+    arguments = "bn batch n.bif cases.csv --keep id -o out.csv"
+    with support.started(tmp_path, arguments, ranks) as process:
+        support.wait_for(lambda: len(os.listdir(tmp_path)) > 2 or process.poll() is not None)
+        process.send_signal(number)
+        done = support.finish(process)
+    assert done.returncode != 0
+    assert "Traceback" not in done.stderr
+    assert sorted(os.listdir(tmp_path)) == ["cases.csv", "n.bif"]
 
 
 @pytest.mark.parametrize("schedule", ["static", "dynamic"])

@@ -2,13 +2,14 @@
 
 import math
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from mcmc_mpi import InputError
-from mcmc_mpi.bayesnet import Network, TooLarge
+from mcmc_mpi.bayesnet import DynamicNetwork, Network, TooLarge
 from mcmc_mpi.bayesnet.generate import random_tree
 from tests.bayesnet.oracle import WET, assert_close, assert_same_network, random_table
 
@@ -76,6 +77,43 @@ def test_a_query_too_large_is_refused_with_its_size(monkeypatch):
         TooLarge, match=r"would need [\d.]+ [MG]B of memory, and the limit is 20 MB"
     ):
         net.query("21,21")
+
+
+def peak_of(question):
+    question()  # It may have to be compiled.
+    tracemalloc.start()
+    try:
+        question()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kind", ["joint", "simulate", "smooth", "path", "batch"])
+def test_all_that_an_answer_takes_is_counted(monkeypatch, kind):
+    net = chain(17, [[0.9, 0.1], [0.2, 0.8]])
+    model = DynamicNetwork(WET, {"rain": (["rain[-1]"], [[0.7, 0.3], [0.4, 0.6]])})
+    series = model.read(np.zeros((500_000, 1), int), ["wet"])
+    question = {
+        "joint": lambda: net.query(list(net.nodes)),
+        "simulate": lambda: net.simulate(100_000),
+        "smooth": lambda: model.smooth(series),
+        "path": lambda: model.most_probable(series),
+        "batch": lambda: net.batch(series.states[:100_000], columns=["x0"]),
+    }[kind]
+    monkeypatch.setenv("MCMC_MPI_BN_MEMORY_GB", str(0.9 * peak_of(question) / 1e9))
+    with pytest.raises(TooLarge):
+        question()
+
+
+def test_logarithms_take_the_room_of_plain_arithmetic():
+    rare = {f"s{i}": (TWO, ["0,0"], [[1, 1e-90], [1, 2e-90]]) for i in range(5)}
+    nodes = dict(grid(14).nodes) | rare
+    plain, in_logs = (
+        peak_of(lambda seen=seen: Network(nodes).query("13,13", dict.fromkeys(rare, seen), "bp"))
+        for seen in TWO
+    )
+    assert 2**24 < in_logs < 1.2 * plain
 
 
 def test_threads_and_pickling():

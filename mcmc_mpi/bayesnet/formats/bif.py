@@ -9,6 +9,7 @@ from mcmc_mpi.bayesnet.formats.scanning import MARK, Scanner, statement
 from mcmc_mpi.bayesnet.names import shown, unknown_state
 from mcmc_mpi.bayesnet.network import Network
 
+VALUES_PROPERTY = "state_values"  # Our own, for what labels stand for.
 _MAX_FILLED = 2**25
 _COMMENT = r"//[^\n]*+|/\*(?:.*?\*/)?"
 _BLOCK = statement(r"(network|variable|probability)\b([^{};]*+)\{((?:[^{}]++|\{[^{}]*+\})*+)\}")
@@ -47,10 +48,12 @@ def read_bif(path: str, text: str) -> Network:
 
 
 def _variable(file: Scanner, block: re.Match[str]) -> None:
-    name, states = file.word(block[2].strip()), None
+    name, states, values = file.word(block[2].strip()), None, None
     for part in file.statements(_VARIABLE_PART, block.span(3), "'type' or 'property'", name):
         kind, declared, listed, remark, _ = part.groups()
         if remark:
+            if remark.split()[1:2] == [VALUES_PROPERTY]:
+                values = file.word(remark.partition("=")[2].strip()).split(", ")
             continue
         if kind.lower() != "discrete":
             message = f"Node {shown(name)} has type {shown(kind)}: only 'discrete' is read."
@@ -63,6 +66,8 @@ def _variable(file: Scanner, block: re.Match[str]) -> None:
             message = f"Node {shown(name)} declares {count} states but lists {len(states)}."
             raise file.error(part.start(), message)
     file.declare(name, states or (), block.start())
+    if values:
+        file.value(name, values, block.start())
 
 
 def _names(file: Scanner, text: str, count: int | None) -> list[str]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from mcmc_mpi.bayesnet.evidence import as_number
 from mcmc_mpi.bayesnet.graph import ROUNDING, NodeError, repeated
 from mcmc_mpi.bayesnet.names import shown, unknown_node
 from mcmc_mpi.bayesnet.network import Network
+from mcmc_mpi.bayesnet.scales import ValuedStates, as_number, as_range
 from mcmc_mpi.errors import InputError
 
 T = TypeVar("T")
@@ -37,6 +37,15 @@ class Draft:
         if "\ufffd" in name + "".join(states):
             raise self.error(place, f"Node {shown(name)} is not in UTF-8. Save the file as UTF-8.")
         self.states[name], self.places[name] = states, place
+
+    def value(self, name: str, values: Sequence[str], place: int) -> None:
+        """Say which number or interval each state of a declared node stands for."""
+        labels = self.states[name]
+        if len(values) != len(labels) or not all(map(as_range, values)):
+            message = f"The {len(labels)} states of {shown(name)} need a number or an interval each"
+            raise self.error(place, f"{message}, not {shown(values)}.")
+        if list(values) != list(labels):
+            self.states[name] = ValuedStates.of(labels, values)
 
     def shape(self, name: str, parents: Sequence[str], place: int) -> list[int]:
         """The shape of a node's table."""

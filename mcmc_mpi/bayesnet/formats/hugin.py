@@ -30,8 +30,7 @@ def read_net(path: str, text: str) -> Network:
         if words[0] == "potential":
             potentials.append(block)
         elif words[:-1] in (["node"], ["discrete", "node"]):
-            states = _states(file, _attributes(file, block, words[-1]))
-            file.declare(words[-1], states, block.start())
+            _node(file, words[-1], block)
         elif words == ["net"]:
             file.name = " ".join(_words(file, _attributes(file, block), "name")) or file.name
         elif {"continuous", "decision", "utility", "function", "instance", "temporal"} & {*words}:
@@ -73,18 +72,20 @@ def _words(file: Scanner, attributes: Attributes, key: str) -> list[str]:
     return file.words(attributes[key][0].translate(_BRACKETS)) if key in attributes else []
 
 
-def _states(file: Scanner, attributes: Attributes) -> list[str]:
-    """The labels or, where Hugin leaves them blank, what it would show."""
+def _node(file: Scanner, name: str, block: re.Match[str]) -> None:
+    """Where Hugin leaves the labels blank, the states are what it would show."""
+    attributes = _attributes(file, block, name)
     labels, values, subtype = (
         _words(file, attributes, key) for key in ("states", "state_values", "subtype")
     )
-    if any(labels):
-        return labels
-    if subtype == ["boolean"]:
-        return ["false", "true"]
     if subtype == ["interval"]:
-        return [f"{low} - {high}" for low, high in itertools.pairwise(values)]
-    return values or [str(i) for i in range(len(labels))]
+        values = [f"{low} - {high}" for low, high in itertools.pairwise(values)]
+    if not any(labels):
+        numbered = values or [str(i) for i in range(len(labels))]
+        labels = ["false", "true"] if subtype == ["boolean"] else numbered
+    file.declare(name, labels, block.start())
+    if values and subtype in (["interval"], ["number"]):
+        file.value(name, values, block.start())
 
 
 def _potential(file: Scanner, block: re.Match[str]) -> None:
