@@ -5,13 +5,12 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
 from mcmc_mpi.bayesnet.cases import Cases, Numbering, Reading, require_room
 from mcmc_mpi.bayesnet.kernels.space import UNSEEN
-from mcmc_mpi.bayesnet.names import shown, unknown_node
+from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.scales import as_number
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.tables import (
@@ -32,7 +31,7 @@ def read_case_file(reading: Reading, path: str | os.PathLike[str]) -> Cases:
     table = read_coded(path, [*graph.names, *keep])
     if not any(table.header):
         raise InputError(f"{table.path} needs a header that names the observed nodes.")
-    columns = _columns(table, graph.names, keep)
+    columns = _columns(table, reading)
     labels = {name: columns.pop(name) for name in ("", *keep) if name in columns}
     nodes = dict(zip(graph.find_all(list(columns)), columns.values(), strict=True))
     units_line = 0
@@ -86,9 +85,10 @@ def _begins_with_units(reading: Reading, table: CodedTable, nodes: dict[int, int
     return True
 
 
-def _columns(table: CodedTable, nodes: Sequence[str], keep: Sequence[str]) -> dict[str, int]:
+def _columns(table: CodedTable, reading: Reading) -> dict[str, int]:
     """The columns, under the names of their nodes or labels. A row index has the name ""."""
-    exact, folded = {*nodes, *keep}, defaultdict(set)
+    keep = reading.keep
+    exact, folded = {*reading.graph.names, *keep}, defaultdict(set)
     for name in exact:
         folded[name.casefold()].add(name)
     columns: dict[str, int] = {}
@@ -99,10 +99,7 @@ def _columns(table: CodedTable, nodes: Sequence[str], keep: Sequence[str]) -> di
         if matches:
             columns[min(matches)] = i
         elif cell:
-            raise InputError(
-                f"{table.path}, header: {unknown_node(cell, nodes)} If the column is a "
-                "label and not evidence, name it with --keep (in Python, keep=)."
-            )
+            raise InputError(f"{table.path}, header: {reading.no_node(cell)}")
         elif table.codes[i].any():
             if i:
                 raise InputError(f"{table.path}: column {i + 1} has values but no name.")

@@ -33,7 +33,7 @@ def read_cases(reading: Reading, source: Any, columns: Sequence[str] | None = No
     if isinstance(source, Cases):
         return source
     if is_frame(source):
-        reading.graph.find_all([name for name in source.columns if name not in reading.keep])
+        reading.nodes(source.columns)
         source = {
             name: _frame_column(cells, name in reading.keep) for name, cells in source.items()
         }
@@ -95,7 +95,7 @@ def _from_array(reading: Reading, array: Any, columns: Sequence[str] | None) -> 
             f"The array has shape {array.shape}, but should have {len(names)} columns. "
             "Name its columns with `columns=`, or give a dict for each row.",
         )
-    nodes = graph.find_all([name for name in names if name not in keep])
+    nodes = reading.nodes(names)
     if array.dtype.kind not in "iuf":
         return _from_columns(reading, dict(zip(names, array.T, strict=True)))
     _require_kept(keep, names)
@@ -178,7 +178,7 @@ def _from_columns(reading: Reading, source: Mapping[str, Any]) -> Cases:
     if len(set(lengths.values())) > 1:
         raise InputError(f"Expected columns of one length, but their lengths are {shown(lengths)}.")
     length = max(lengths.values())
-    nodes = graph.find_all([name for name in source if name not in keep])
+    nodes = reading.nodes(source)
     require_room(length, len(nodes), 16)
     source = {
         name: cells if name in lengths else [cells] * length for name, cells in source.items()

@@ -14,7 +14,9 @@ from mcmc_mpi.bayesnet import memory
 from mcmc_mpi.bayesnet.evidence import is_missing, state_number
 from mcmc_mpi.bayesnet.graph import Graph
 from mcmc_mpi.bayesnet.kernels.space import UNSEEN
+from mcmc_mpi.bayesnet.names import unknown_node
 from mcmc_mpi.bayesnet.scales import as_number
+from mcmc_mpi.errors import InputError
 
 READINGS = ("values", "positions")
 _FEW = 100  # Cells that are sooner read one at a time.
@@ -28,6 +30,22 @@ class Reading(NamedTuple):
     keep: Sequence[str] = ()
     numbers: str | None = None  # "values" or "positions", where the user has said which.
     in_time: bool = False  # Whether its rows are the slices of a series.
+
+    def nodes(self, columns: Iterable[str]) -> list[int]:
+        """Those of the columns that are not kept as labels."""
+        names = [name for name in columns if name not in self.keep]
+        for name in names:
+            if isinstance(name, str) and name not in self.graph.index:
+                raise InputError(self.no_node(name))
+        return self.graph.find_all(names)
+
+    def no_node(self, column: str) -> str:
+        advice = (
+            "If the column is a label and not evidence, name it with --keep (in Python, keep=)."
+        )
+        if self.in_time:
+            advice += " If it tells sequences apart, name it with --sequence (sequence=)."
+        return f"{unknown_node(column, self.graph.names)} {advice}"
 
 
 class Positions(np.ndarray[Any, Any]):

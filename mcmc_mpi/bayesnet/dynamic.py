@@ -148,6 +148,8 @@ class DynamicNetwork:
         are one sequence, although their labels repeat.
         """
         if isinstance(observations, Cases):
+            if columns or keep or numbers or sequence:
+                raise InputError("These observations have been read already: give the table.")
             return observations
         reading = Reading(self.first.graph, keep, numbers, in_time=True)
         return read_series(reading, len(self.static), observations, columns, sequence)

@@ -126,7 +126,8 @@ def state_number(graph: Graph, v: int, value: Any, numbers: str | None = None) -
 def _by_number(graph: Graph, v: int, number: Any, is_value: bool) -> int:
     """It is a position only where no state is numeric, and its truth does not say otherwise."""
     name, states, scale = graph.names[v], graph.states[v], graph.scale(v)
-    found = scale.by_value(float(number)) if scale.has_values else set()
+    number = number if isinstance(number, int) else float(number)
+    found = scale.by_value(number) if scale.has_values else set()
     may_be_position = not (scale.is_numeric or (is_value and scale.has_values))
     if may_be_position and number in range(UNSEEN, len(states)):
         if found - {number}:

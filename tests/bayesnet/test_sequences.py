@@ -62,6 +62,10 @@ def test_repeating_labels_are_not_chained_unless_asked():
         chained = MODEL.log_likelihood(MODEL.read(table, keep=keep, sequence=False))
         assert chained == MODEL.log_likelihood({"wet": TABLE["wet"]})
         assert list(MODEL.read(table, keep=keep, sequence="site").sequences) == ["b", "a"]
+    with pytest.raises(InputError, match=r"no node 'site'.*sequence="):
+        MODEL.smooth(TABLE)
+    with pytest.raises(InputError, match="read already"):
+        MODEL.read(MODEL.read(APART["a"]), sequence="site")
     with pytest.raises(InputError, match="Row 1: column 'site' names no sequence"):
         MODEL.read({"site": ["a", None], "wet": "no"}, sequence="site")
 
