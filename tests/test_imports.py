@@ -7,10 +7,12 @@ from tests.support import ROOT
 PACKAGE = ROOT / "mcmc_mpi"
 # A part imports only from those before it.
 LAYERS = [
-    *("errors", "arrays", "tables", "files", "lanes", "parallel", "storage", "model", "samplers"),
-    *("analysis", "bayesnet", "run", "examples", "cli", "__main__"),
+    *("errors", "arrays", "memory", "tables", "files", "lanes", "parallel", "storage", "model"),
+    *("samplers", "analysis", "bayesnet", "run", "examples", "cli", "__main__"),
 ]
-SHARED_WITH_BAYESNET = {"errors", "arrays", "tables", "files", "lanes", "parallel", "bayesnet"}
+SHARED_WITH_BAYESNET = {
+    *("errors", "arrays", "memory", "tables", "files", "lanes", "parallel", "bayesnet"),
+}
 HOMES = {"h5py": "storage", "mpi4py": "parallel"}
 
 

@@ -1,11 +1,9 @@
 """Refuse work that would not fit in memory, before it starts."""
 
-import contextlib
 import os
-from collections.abc import Iterator
-from pathlib import Path
 
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.memory import available
 
 _VARIABLE = "MCMC_MPI_BN_MEMORY_GB"
 _TRIFLE = 2**24  # Bytes that are not worth a check.
@@ -34,21 +32,7 @@ def _limit() -> float:
             return float(text) * 1e9
         except ValueError:
             raise InputError(f"{_VARIABLE} must be a number of gigabytes, not {text!r}.") from None
-    import psutil
-
-    return min([int(psutil.virtual_memory().available), *_job_limits()]) / 2.0
-
-
-def _job_limits() -> Iterator[int]:
-    """The limits that SLURM or a container has put on this process's control groups."""
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if line.startswith("0::/"):
-                group = Path(line.removeprefix("0::/"))
-                for folder in group, *group.parents:
-                    file = "/sys/fs/cgroup" / folder / "memory.max"
-                    if file.exists() and (text := file.read_text().strip()).isdigit():
-                        yield int(text)
+    return available() / 2.0
 
 
 def amount(size: float) -> str:
