@@ -36,10 +36,8 @@ def short_derived(stored: Stored) -> Shapes:
 
 
 def all_shapes(stored: Stored) -> Shapes:
-    """Parameters, derived quantities and "lp", unless the model has taken that name."""
-    shapes = {**stored.parameters, **stored.derived}
-    shapes.setdefault("lp", ())
-    return shapes
+    """Parameters, derived quantities and the log density."""
+    return {**stored.parameters, **stored.derived, stored.header.log_density_name: ()}
 
 
 def look_up(stored: Stored, name: str) -> Column:

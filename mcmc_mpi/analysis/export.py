@@ -18,7 +18,7 @@ _VALUES_FORMATTED = 20_000  # Their text stays in the processor's cache.
 
 
 def export_csv(stored: Stored, path: str | os.PathLike[str]) -> None:
-    """Chain by chain: chain, draw, the parameters, the derived quantities and lp."""
+    """Chain by chain: chain, draw, the parameters, the derived quantities and the log density."""
     shapes = all_shapes(stored)
     names = ["chain", "draw", *(spreadsheet_text(column.name) for column in columns_of(shapes))]
     header = io.StringIO()

@@ -17,6 +17,7 @@ from mcmc_mpi.arrays import Floats
 from mcmc_mpi.storage.layout import LOG_DENSITY, stored_name
 from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.storage.status import Status
+from mcmc_mpi.storage.writer import image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,6 +46,11 @@ class Result:
     def draws(self) -> Floats:
         """(chain, draw, parameter), in the order of `names`."""
         return np.concatenate([np.atleast_3d(self[name]) for name in self._stored.parameters], 2)
+
+    @property
+    def log_density(self) -> Floats:
+        """(chain, draw): log-likelihood plus log-prior, whatever names the model has taken."""
+        return self._stored.read(LOG_DENSITY)
 
     def __getitem__(self, name: str) -> Floats:
         """(chain, draw, ...) of a parameter, a derived quantity, an element of one, or "lp"."""
@@ -107,7 +113,7 @@ class Result:
         stored = self._stored
         groups: dict[str, Any] = {
             "posterior": {stored_name(n): self[n] for n in {**stored.parameters, **stored.derived}},
-            "sample_stats": {"lp": stored.read(LOG_DENSITY)},
+            "sample_stats": {"lp": self.log_density},
         }
         if observed := stored.observed:
             groups["observed_data"] = {stored_name(n): values for n, values in observed.items()}
@@ -128,7 +134,7 @@ class Result:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_image, (self._stored.image(), self.path, self._stored.status)
+        return _from_image, (image(self._stored), self.path, self._stored.status)
 
     def __repr__(self) -> str:
         stored = self._stored
@@ -143,8 +149,8 @@ def load(path: str | os.PathLike[str]) -> Result:
     return Result(Stored.open(path))
 
 
-def _from_image(image: bytes, path: Path | None, status: Status) -> Result:
-    stored = Stored.from_stream(io.BytesIO(image), path)
+def _from_image(data: bytes, path: Path | None, status: Status) -> Result:
+    stored = Stored.from_stream(io.BytesIO(data), path)
     stored.status = status
     return Result(stored)
 

@@ -8,7 +8,7 @@ from mcmc_mpi.errors import InputError
 from mcmc_mpi.run.settings import DEFAULT_CHAINS, DEFAULT_ESS
 from mcmc_mpi.samplers import DEFAULT_SAMPLER, SAMPLERS
 
-COMMANDS = ("run", "summary", "plot", "export", "bn")
+COMMANDS = ("run", "summary", "plot", "export", "recover", "bn")
 _STATUSES = """\
 Exit status: 0 finished, 1 the model or the run failed, 2 bad usage or input,
 3 reached the cap without converging, 75 stopped early (run it again to go on).
@@ -75,5 +75,8 @@ def build_parser() -> Parser:
     plot.add_argument("--kind", nargs="+", help="only these of corner, trace, rank and band")
     plot.add_argument("--names", nargs="+", metavar="NAME", help="only these quantities")
     export.add_argument("output", metavar="OUT.csv")
+    recover = commands.add_parser("recover", help="copy the sound part of a damaged file")
+    recover.add_argument("file", metavar="DAMAGED.h5")
+    recover.add_argument("output", metavar="OUT.h5", help="a new file")
     commands.add_parser("bn", help="exact queries on Bayesian networks")
     return parser

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from mcmc_mpi.analysis.result import load
+from mcmc_mpi.storage import recovery
 
 
 def summary(file: str, as_json: bool) -> int:
@@ -21,4 +22,9 @@ def plot(file: str, output: str | None, kind: list[str] | None, names: list[str]
 
 def export(file: str, output: str) -> int:
     load(file).export(output)
+    return 0
+
+
+def recover(file: str, output: str) -> int:
+    print(recovery.recover(file, output))
     return 0

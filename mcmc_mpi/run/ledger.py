@@ -1,14 +1,17 @@
 """Rank 0's record of finished work, and its way into the file."""
 
+import copy
 import time
 from collections.abc import Callable
 
 import numpy as np
 
-from mcmc_mpi.arrays import Ints, assign, join, rows, scatter
+from mcmc_mpi.arrays import Ints, assign, rows
+from mcmc_mpi.errors import InputError, RunError
 from mcmc_mpi.run.jobs import Matrix, Reply
 from mcmc_mpi.run.plan import allocate, saved_arrays
 from mcmc_mpi.samplers.contract import Sampler
+from mcmc_mpi.storage import losses
 from mcmc_mpi.storage.layout import WORK
 from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.storage.status import Status
@@ -33,12 +36,18 @@ class Ledger:
         self._work = {name: np.zeros(len(self.steps)) for name in WORK}
         self._written = 0  # Every chain's draws before this one are in the file.
         self._unsaved = False
+        self._overwritten: RunError | None = None
         self._clock = time.monotonic()
         self._next_save = self._clock + (interval or CHECKPOINT_SECONDS)
 
     def restore(self, stored: Stored) -> None:
+        if losses.state_is_lost(stored.status):
+            raise InputError(
+                f"{stored.path} was recovered without the sampler's state, so it cannot go on. "
+                "Read it with summary, plot or export, and choose another --output for a new run."
+            )
         self.status, self._work, self._written = stored.status, stored.work, stored.draws
-        scatter(stored.saved_state(), saved_arrays(self.state).values())
+        stored.restore_state(saved_arrays(self.state).values())
         self.writer.adopt(stored)
         for first, slots in self._ring_pieces(int(self.kept().max())):
             self.writer.read(first, self.matrix.ring[:, slots])
@@ -101,14 +110,33 @@ class Ledger:
         return [(first, slice(first % length, (end - 1) % length + 1)) for first, end in spans]
 
     def _write(self, stop: int) -> None:
+        self._stop_if_overwritten()
         kept = self.kept()
         for first, slots in self._ring_pieces(stop):
             block = self.matrix.ring[:, slots]
             ahead = first + np.arange(block.shape[1]) >= kept[:, None]
-            self.writer.write(
-                first, np.where(ahead[..., None], np.nan, block) if ahead.any() else block
-            )
+            block = np.where(ahead[..., None], np.nan, block) if ahead.any() else block
+            self.writer.write(first, block, min(first + block.shape[1], int(kept.min())))
         self._written = max(self._written, min(stop, int(kept.min())))
+
+    def _stop_if_overwritten(self) -> None:
+        """The stored draws are then gone. Save what is in memory: the state and the newest."""
+        if self._overwritten is None and self.writer.is_overwritten():
+            path, kept, status = self.writer.path, self.kept(), copy.deepcopy(self.status)
+            losses.lose_draws(status, self._written, self.matrix.thin)
+            status.draws, status.complete = int(kept.min()) - self._written, False
+            ring = self.matrix.ring
+            newest = ring[:, np.arange(self._written, kept.max()) % ring.shape[1]]
+            state = saved_arrays(self.state).values()
+            checkpoint = Checkpoint(status, state, self._work, kept - self._written)
+            self.writer.start_again(checkpoint, newest)
+            self._overwritten = RunError(
+                f"something else wrote over {path} during the run, and with it over "
+                f"{self._written:,} draws a chain. The rest is saved in {self.writer.path}: give "
+                "that as --output to go on."
+            )
+        if self._overwritten is not None:
+            raise self._overwritten
 
     def bring_up_to_date(self) -> None:
         """Write all draws, and make the status describe them."""
@@ -118,16 +146,24 @@ class Ledger:
         status.seconds, self._clock = status.seconds + now - self._clock, now
         if status.warmup_steps is not None:
             kept_steps = float(self.steps.mean()) - status.warmup_steps
+            kept_steps += losses.lost_draws(status) * self.matrix.thin
             status.report = self._sampler.report(self.state, kept_steps)
+            losses.note_losses(status)
 
     def _checkpoint(self) -> Checkpoint:
         self.bring_up_to_date()
         self._unsaved = False
-        return Checkpoint(self.status, join(saved_arrays(self.state).values()), self._work)
+        return Checkpoint(self.status, saved_arrays(self.state).values(), self._work, self.kept())
 
     def save_if_due(self) -> None:
         began = time.monotonic()
-        if self._unsaved and began >= self._next_save and self.writer.path and not self.writer.busy:
+        if began < self._next_save or not self.writer.path or self.writer.busy:
+            return
+        if not self._unsaved:
+            # A call may take hours, and a file that is removed meanwhile must not wait for it.
+            self._stop_if_overwritten()
+            self.writer.wait()
+        else:
             creating = not self.writer.exists
             self.save()
             # Saving takes at most a hundredth of the time, unless the user chose an interval.
@@ -137,10 +173,11 @@ class Ledger:
 
     def save(self) -> None:
         if self.writer.exists:
-            self.writer.commit(self._checkpoint())
+            # A finished run fills both slots, so that one can stand in for the other.
+            for _ in range(2 if self.status.complete and self.writer.path else 1):
+                self.writer.commit(self._checkpoint())
         else:
             self.resize(1, lambda: None)
 
     def resize(self, capacity: int, poll: Callable[[], None]) -> None:
-        """Every chain must have the same number of draws."""
         self.writer.rebuild(capacity, self._checkpoint(), poll)

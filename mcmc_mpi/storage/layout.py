@@ -15,13 +15,12 @@ import h5py
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.storage.scales import Scales
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOG_DENSITY = "\0lp"  # A name that no quantity of a model can have.
 WORK = ("rank_seconds", "rank_steps", "rank_calls", "chain_seconds", "chain_last_rank")
 CHUNK_VALUES = 2**15
-CHUNK_CACHE = 2 * 8 * CHUNK_VALUES
-_ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
 
 @dataclass
@@ -52,6 +51,14 @@ class Header:
         return {LOG_DENSITY: (), **self.parameters, **self.derived}
 
     @functools.cached_property
+    def log_density_name(self) -> str:
+        """`lp`, or Stan's `lp__` where the model has taken that name."""
+        name = "lp__" if "lp" in self.variables else "lp"
+        while name in self.variables:
+            name += "_"
+        return name
+
+    @functools.cached_property
     def draw_values(self) -> int:
         return sum(math.prod(shape) for shape in self.variables.values())
 
@@ -67,6 +74,10 @@ class Header:
     @property
     def status_bytes(self) -> int:
         return 2**17 + 512 * len(self.model["priors"])
+
+    def without_state(self) -> Self:
+        """For a file in memory, which nothing can resume."""
+        return dataclasses.replace(self, state=[])
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -95,53 +106,100 @@ def _power_of_two(at_most: int) -> int:
 
 
 def lay_out(file: h5py.File, header: Header, observed: Arrays, capacity: int) -> None:
-    """Create every dataset. The space of the draws is left for the caller to fill."""
+    """Create every dataset. The chunks of the draws are left for the caller to add.
+
+    What a recovery needs comes first, so that a file which is cut short loses only draws.
+    """
     file.attrs["mcmc_mpi_format"] = FORMAT_VERSION
-    sizes = {"chain": header.chains, "draw": capacity}
-    scales: dict[str, list[h5py.Dataset]] = {}
-    for name in "posterior", "sample_stats":
-        group = file.create_group(name, track_order=True)
-        group.attrs["inference_library"] = "mcmc_mpi"
-        scales[name] = [_scale(group, *dimension) for dimension in sizes.items()]
-    for name, shape in header.variables.items():
-        early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        dataset = file.create_dataset(
-            dataset_path(name),
-            (*sizes.values(), *shape),
-            np.float64,
-            chunks=_chunks(header, name, capacity),
-            fill_time="never",
-            dcpl=early,
-        )
-        _attach(dataset, scales[dataset.parent.name[1:]] + _own_scales(dataset.parent, name, shape))
+    scales = Scales()
+    _lay_out_run(file.create_group("run"), scales, header, observed, capacity)
     for name, values in observed.items():
         group = file.require_group("observed_data")
         dataset = group.create_dataset(stored_name(name), data=values)
-        _attach(dataset, _own_scales(group, name, values.shape))
-    _lay_out_run(file.create_group("run"), header)
+        scales.attach(dataset, _own_scales(group, scales, name, values.shape))
+    sizes = {"chain": header.chains, "draw": capacity}
+    for title in "posterior", "sample_stats":
+        group = file.create_group(title, track_order=True)
+        group.attrs["inference_library"] = "mcmc_mpi"
+        shared = [scales.numbered(group, *dimension) for dimension in sizes.items()]
+        for name, shape in header.variables.items():
+            if dataset_path(name).startswith(title):
+                dataset = file.create_dataset(
+                    dataset_path(name),
+                    (*sizes.values(), *shape),
+                    "<f8",
+                    chunks=chunk_shape(header, name, capacity),
+                    fill_time="never",
+                )
+                scales.attach(dataset, shared + _own_scales(group, scales, name, shape))
+    scales.finish()
 
 
-def _lay_out_run(run: h5py.Group, header: Header) -> None:
-    run.attrs["header"] = header.to_json()
-    run.attrs["seed"] = str(header.settings["seed"])
-    run["commits"] = np.int64(0)
-    slot = _scale(run, "slot", 2)
-    for name, size in ("status", header.status_bytes), ("state", header.state_bytes):
-        length = run.create_dataset(f"{name}_byte", (size,), np.uint8)
-        length.make_scale(f"{_ONLY_A_DIMENSION}{size:10d}")
-        slots = run.create_dataset(name, (2, size), np.uint8, fill_time="never")
-        slots[0], slots[1] = 2 * [np.zeros(size, np.uint8)]
-        _attach(slots, [slot, length])
+def _lay_out_run(
+    run: h5py.Group, scales: Scales, header: Header, observed: Arrays, capacity: int
+) -> None:
+    grids = chunk_grids(header, capacity)
+    chunks, in_a_block = sum(map(math.prod, grids)), sum(math.prod(g) // g[1] for g in grids)
+    text = header.to_json()
+    # Room for the header and for a line on each variable and each observed series.
+    index_bytes = 4096 + len(text) + 8 * chunks + 16 * sum(map(len, grids))
+    index_bytes += sum(len(json.dumps([name, v.shape])) + 100 for name, v in observed.items())
+
+    def reserve(name: str, shape: tuple[int, ...], kind: str) -> h5py.Dataset:
+        early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        return run.create_dataset(name, shape, kind, fill_time="never", dcpl=early)
+
+    def reserve_bytes(name: str, size: int, *slots: h5py.Dataset) -> None:
+        dataset = reserve(name, (2, size) if slots else (size,), "u1")
+        scales.attach(dataset, [*slots, scales.bare(run, f"{name}_byte", size)])
+
+    reserve_bytes("index", index_bytes)
+    run["commits"] = np.zeros((), "<i8")
+    reserve_bytes("commits_check", 16)
+    slot = scales.numbered(run, "slot", 2)
+    reserve_bytes("status", header.status_bytes, slot)
+    reserve_bytes("index_copy", index_bytes)
+    reserve_bytes("seal", seal_type(header.chains, in_a_block).itemsize, slot)
+    reserve_bytes("checksums", 8 * chunks)
+    reserve_bytes("state", max(1, header.state_bytes), slot)
     # No more ranks work than there are chains.
-    scales = {name: _scale(run, name, header.chains) for name in ("rank", "chain")}
+    each = {name: scales.numbered(run, name, header.chains) for name in ("rank", "chain")}
     for name in WORK:
-        _attach(
-            run.create_dataset(name, data=np.zeros(header.chains)), [scales[name.split("_")[0]]]
-        )
+        scales.attach(reserve(name, (header.chains,), "<f8"), [each[name.split("_")[0]]])
+    run.attrs["header"] = text
+    run.attrs["seed"] = str(header.settings["seed"])
 
 
-def _chunks(header: Header, name: str, capacity: int) -> tuple[int, ...]:
+def seal_type(chains: int, chunks_in_a_block: int) -> np.dtype[np.void]:
+    """What vouches for one save."""
+    return np.dtype(
+        [
+            ("checksum", "<u8"),  # Of the other fields.
+            ("commit", "<i8"),
+            ("draws", "<i8"),  # Those that every chain has, and that the chunks' checksums cover.
+            ("status", "<u8"),
+            ("state", "<u8"),
+            ("ahead", "<u8"),  # Of the draws that only some chains have.
+            ("kept", "<i8", (chains,)),
+            ("work", "<f8", (len(WORK), chains)),
+            ("tails", "<u8", (chunks_in_a_block,)),  # Of the chunks that are partly filled.
+        ]
+    )
+
+
+def chunk_grids(header: Header, capacity: int) -> list[tuple[int, ...]]:
+    return [
+        chunk_grid((header.chains, capacity, *shape), chunk_shape(header, name, capacity))
+        for name, shape in header.variables.items()
+    ]
+
+
+def chunk_grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(-(-length // part) for length, part in zip(shape, chunk, strict=True))
+
+
+def chunk_shape(header: Header, name: str, capacity: int) -> tuple[int, ...]:
     """Parameters are read a column at a time, and long derived series a draw at a time."""
     shape = header.variables[name]
     trailing = [1] * len(shape)
@@ -158,18 +216,8 @@ def _even_part(length: int, at_most: int) -> int:
     return math.ceil(length / math.ceil(length / max(1, at_most)))
 
 
-def _scale(group: h5py.Group, name: str, length: int) -> h5py.Dataset:
-    scale = group.create_dataset(name, (length,), np.int64)
-    for start in range(0, length, 2**20):
-        scale[start : start + 2**20] = np.arange(start, min(length, start + 2**20))
-    scale.make_scale(name)
-    return scale
-
-
-def _own_scales(group: h5py.Group, name: str, shape: tuple[int, ...]) -> list[h5py.Dataset]:
-    return [_scale(group, f"{stored_name(name)}_dim_{axis}", n) for axis, n in enumerate(shape)]
-
-
-def _attach(dataset: h5py.Dataset, scales: list[h5py.Dataset]) -> None:
-    for axis, scale in enumerate(scales):
-        h5py.h5ds.attach_scale(dataset.id, scale.id, axis)
+def _own_scales(
+    group: h5py.Group, scales: Scales, name: str, shape: tuple[int, ...]
+) -> list[h5py.Dataset]:
+    stem = stored_name(name)
+    return [scales.numbered(group, f"{stem}_dim_{axis}", n) for axis, n in enumerate(shape)]

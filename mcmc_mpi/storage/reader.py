@@ -1,80 +1,107 @@
 """Reads a run's file, also while the run is still writing it."""
 
-import json
+import contextlib
+import errno
 import os
+import stat
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypeVar
 
-import h5py
-import numpy as np
+from numpy.typing import NDArray
 
-from mcmc_mpi.arrays import Arrays, Bytes, Floats
-from mcmc_mpi.errors import InputError
-from mcmc_mpi.storage.layout import (
-    CHUNK_CACHE,
-    FORMAT_VERSION,
-    LOG_DENSITY,
-    WORK,
-    Header,
-    dataset_path,
-    stored_name,
-)
+from mcmc_mpi.arrays import Arrays, Floats
+from mcmc_mpi.errors import InputError, RunError
+from mcmc_mpi.files import MARKED_BYTES, RUN_MARKS
+from mcmc_mpi.storage.content import Content
+from mcmc_mpi.storage.format1 import Format1
+from mcmc_mpi.storage.format2 import Format2
+from mcmc_mpi.storage.index import Index, check_format
+from mcmc_mpi.storage.layout import LOG_DENSITY
+from mcmc_mpi.storage.medium import Damaged, Medium, as_bytes
 from mcmc_mpi.storage.status import Status
 
+CHECKED_AT_ONCE = 2**25  # Bytes. In a larger file, each part is checked when it is read.
 _ALL = slice(None)
+_REOPENINGS = 3
+_T = TypeVar("_T")
 
 
 class Stored:
-    """A run as of its last checkpoint. It goes on reading the same file if that is replaced."""
+    """A run as of its last checkpoint. It keeps its draws if the file is replaced."""
 
-    def __init__(self, file: h5py.File, path: Path | None, status: Status | None = None) -> None:
-        self.file, self.path = file, path
+    def __init__(self, content: Content, status: Status | None = None) -> None:
+        self._content, self.path = content, content.medium.path
         self.close: Callable[[], object] = lambda: None
         self.before_read: Callable[[], None] = lambda: None  # May raise, to end a long analysis.
-        self.header = header = Header.from_json(file["run"].attrs["header"])
+        self.header = header = content.header
         self.parameters, self.derived = header.parameters, header.derived
         self.settings, self.versions, self.chains = header.settings, header.versions, header.chains
-        self.status = status or self._last_status()
+        self.status, self.capacity = status or content.status, content.capacity
+        self._verified = False
+        self._way_back: tuple[Path, int, bytes] | None = None
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
-        # Through a Python file, HDF5 takes no lock and shares nothing with other readers.
-        try:
-            stream = open(path, "rb", buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        try:
-            stored = cls.from_stream(stream, Path(path))
-        except BaseException:
-            stream.close()
-            raise
-        return stored
+        for _ in range(_REOPENINGS):
+            with contextlib.suppress(_Stale), reading(path), contextlib.ExitStack() as undo:
+                stored = cls.from_stream(undo.enter_context(open_stream(path)), Path(path))
+                undo.callback(stored.close)
+                last = _last_draw(stored._content, stored.draws)
+                stored._way_back = Path(path).resolve(), stored.draws, last
+                undo.pop_all()
+                return stored
+        raise InputError(f"cannot read {path}: {os.strerror(errno.ESTALE)}")
 
     @classmethod
     def from_stream(cls, stream: IO[bytes], path: Path | None = None) -> Self:
-        try:
-            file = h5py.File(stream, "r", rdcc_nbytes=CHUNK_CACHE)
-            version = file.attrs["mcmc_mpi_format"]
-            if version > FORMAT_VERSION:
-                raise InputError(f"{path} has format {version}: it needs a newer mcmc_mpi")
-            stored = cls(file, path)
-            if not all(dataset_path(name) in file for name in stored.header.variables):
-                raise KeyError
-        except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeError):
-            raise InputError(f"{path} is not a file of mcmc_mpi, or is damaged") from None
+        content = open_content(Medium(stream, path))
+        stored = cls(content)
         # Left open, HDF5 would close it at exit, through a Python that is gone by then.
-        stored.close = weakref.finalize(stored, _close, file, stream)
+        stored.close = weakref.finalize(stored, content.close)
+        if content.medium.size <= CHECKED_AT_ONCE:
+            try:
+                stored.verify()
+            except BaseException:
+                stored.close()
+                raise
         return stored
 
-    def _last_status(self) -> Status:
-        while True:
-            self.commits = int(self.file["run/commits"][()])
-            text = self.file["run/status"][self.commits % 2].tobytes()
-            # The writer may have reused this slot meanwhile, but not without counting.
-            if self.commits == self.file["run/commits"][()]:
-                return Status.from_json(text.rstrip(b"\0"))
+    def _using(self, action: Callable[[Content], _T]) -> _T:
+        """NFS drops a replaced file even while another machine has it open."""
+        for _ in range(_REOPENINGS):
+            try:
+                with reading(self.path):
+                    return action(self._content)
+            except _Stale:
+                if self._way_back is None:
+                    raise
+                self._reopen(*self._way_back)
+        raise InputError(f"cannot read {self.path}: {os.strerror(errno.ESTALE)}")
+
+    def _reopen(self, path: Path, draws: int, last: bytes) -> None:
+        gone = RunError(f"{self.path} no longer holds this result's draws: it has been replaced")
+        try:
+            newer = Stored.open(path)
+        except Damaged:
+            raise
+        except InputError:
+            raise gone from None
+        same = newer._content.origin == self._content.origin and newer.draws >= draws
+        # Copies of one file may have gone on differently, under a random model.
+        if not (same and newer._using(lambda content: _last_draw(content, draws)) == last):
+            newer.close()
+            raise gone
+        with contextlib.suppress(OSError):
+            self.close()
+        self._content, self.close = newer._content, weakref.finalize(self, _close, newer)
+
+    def verify(self) -> None:
+        """Check the whole file, as far as its format allows."""
+        if not self._verified:
+            self._using(lambda content: content.verify())
+            self._verified = True
 
     @property
     def draws(self) -> int:
@@ -82,63 +109,83 @@ class Stored:
 
     @property
     def observed(self) -> Arrays:
-        group = self.file.get("observed_data", {})
-        names = [name for name in self.derived if stored_name(name) in group]
-        return {name: group[stored_name(name)][()] for name in names}
+        return self._using(lambda content: content.observed())
 
     @property
     def work(self) -> Arrays:
-        return {name: self.file["run"][name][()] for name in WORK}
+        return self._using(lambda content: content.work())
 
-    @property
-    def capacity(self) -> int:
-        """The draws per chain that the file has room for."""
-        return int(self.file[dataset_path(LOG_DENSITY)].shape[1])
-
-    def saved_state(self) -> Bytes:
-        return np.asarray(self.file["run/state"][self.commits % 2])
+    def restore_state(self, arrays: Iterable[NDArray[Any]]) -> None:
+        """Fill the arrays, without a second copy of them in memory."""
+        with reading(self.path):
+            self._content.kept()  # In format 1, this alone checks the state against the status.
+            pieces, piece = self._content.state(), as_bytes(b"")
+            for array in arrays:
+                assert array.flags.c_contiguous
+                rest = as_bytes(array)
+                while len(rest):
+                    piece = piece if len(piece) else next(pieces)
+                    count = min(len(rest), len(piece))
+                    rest[:count], rest, piece = piece[:count], rest[count:], piece[count:]
+            next(pieces, None)  # The checksum is compared at the end.
 
     def read(self, name: str, draws: slice = _ALL, part: Any = ..., chains: slice = _ALL) -> Floats:
-        """(chain, draw, ...). "lp" is the log density, unless the model has taken that name."""
+        """(chain, draw, ...). `part` has a slice or an index for some of the further axes."""
         self.before_read()
-        known = name in self.parameters or name in self.derived
-        dataset = self.file[dataset_path(name if known or name != "lp" else LOG_DENSITY)]
-        wanted = range(self.draws)[draws]
-        if (
-            dataset.ndim == 3
-            and dataset.chunks[2] == 1
-            and (part is ... or isinstance(part, slice))
-        ):
-            # HDF5 spends kilobytes on each chunk that one read touches, so go by column.
-            columns = range(dataset.shape[2])[_ALL if part is ... else part]
-            out = np.empty((len(columns), len(range(self.chains)[chains]), len(wanted)))
-            for values, column in zip(out, columns, strict=True):
-                values[...] = _read_draws(dataset, chains, wanted, (column,))
-            return out.transpose(1, 2, 0)
-        return _read_draws(dataset, chains, wanted, part if isinstance(part, tuple) else (part,))
-
-    def image(self) -> bytes:
-        """The whole file, for `from_stream`."""
-        return bytes(self.file.id.get_file_image())
+        variable = LOG_DENSITY if name == self.header.log_density_name else name
+        shape = self.header.variables[variable]
+        parts = () if part is ... else part if isinstance(part, tuple) else (part,)
+        parts += (_ALL,) * (len(shape) - len(parts))
+        picked = [range(length)[choice] for length, choice in zip(shape, parts, strict=True)]
+        wanted = [range(self.chains)[chains], range(self.draws)[draws]]
+        wanted += [axis if isinstance(axis, range) else range(axis, axis + 1) for axis in picked]
+        values = self._using(lambda content: content.read(variable, wanted))
+        return values[(_ALL, _ALL, *(_ALL if isinstance(axis, range) else 0 for axis in picked))]
 
 
-def _close(file: h5py.File, stream: IO[bytes]) -> None:
-    file.close()
-    stream.close()
+class _Stale(InputError):
+    """The file that was opened no longer exists on its server."""
 
 
-def _read_draws(
-    dataset: h5py.Dataset, chains: slice, draws: range, part: tuple[Any, ...]
-) -> Floats:
-    if draws.step == 1 or not draws:
-        return np.asarray(dataset[(chains, slice(draws.start, draws.start + len(draws)), *part)])
-    # HDF5 reads strided selections a number at a time, so read slabs and thin them here.
-    first = dataset[(chains, slice(0, 1), *part)]
-    out = np.empty((len(first), len(draws), *first.shape[2:]))
-    sparse = draws.step > dataset.chunks[1]
-    slab = 1 if sparse else max(1, 2**21 // (first.size * draws.step))
-    for at in range(0, len(draws), slab):
-        some = draws[at : at + slab]
-        values = dataset[(chains, slice(some[0], some[-1] + 1), *part)]
-        out[:, at : at + slab] = values[:, :: draws.step]
-    return out
+@contextlib.contextmanager
+def reading(path: str | os.PathLike[str] | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind = _Stale if error.errno == errno.ESTALE else InputError
+        raise kind(f"cannot read {path}: {error.strerror}") from None
+
+
+def open_stream(path: str | os.PathLike[str]) -> IO[bytes]:
+    if stat.S_ISFIFO(os.stat(path).st_mode):  # Opening it would wait for a writer.
+        raise InputError(f"cannot read {path}: a run cannot be read from a pipe")
+    return open(path, "rb", buffering=0)
+
+
+def open_content(medium: Medium) -> Content:
+    if (index := Index.first(medium)) is not None:
+        file = Format2(medium, index)
+        file.open()
+        return file
+    old = open_unchecked(medium)
+    if old.version != 1:
+        old.close()
+        check_format(old.version, medium)
+        raise medium.damaged("its index, or another program has rewritten it")
+    return old
+
+
+def open_unchecked(medium: Medium) -> Format1:
+    start = medium.read(0, min(medium.size, MARKED_BYTES)).tobytes()
+    if not any(mark in start for mark in RUN_MARKS):
+        raise InputError(f"{medium.path} is not a file of mcmc_mpi, or is damaged")
+    return Format1(medium)
+
+
+def _last_draw(content: Content, draws: int) -> bytes:
+    wanted = range(content.header.chains), range(draws)[-1:]
+    return content.read(LOG_DENSITY, wanted).tobytes()
+
+
+def _close(stored: Stored) -> None:
+    stored.close()

@@ -1,89 +1,59 @@
 """Writes draws and checkpoints so that the file is whole at every moment."""
 
 import contextlib
+import errno
 import io
 import math
 import os
+import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import h5py
-import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Floats, size_text
 from mcmc_mpi.errors import InputError, RunError
-from mcmc_mpi.storage.layout import CHUNK_CACHE, Header, block_length, dataset_path, lay_out
-from mcmc_mpi.storage.reader import Stored
+from mcmc_mpi.storage import building
+from mcmc_mpi.storage.building import file_size as file_size
+from mcmc_mpi.storage.content import Checkpoint as Checkpoint
+from mcmc_mpi.storage.content import Content, Read
+from mcmc_mpi.storage.format2 import Format2
+from mcmc_mpi.storage.layout import Header, lay_out
+from mcmc_mpi.storage.lock import claim_on
+from mcmc_mpi.storage.medium import Medium
+from mcmc_mpi.storage.reader import Stored, open_content
 from mcmc_mpi.storage.status import Status
-
-
-class Checkpoint(NamedTuple):
-    status: Status
-    state: bytes
-    work: Arrays
-
-
-class _OpenFile:
-    """HDF5 on a Python file: it takes no lock, and a full disk is an ordinary `OSError`."""
-
-    def __init__(self, stream: IO[bytes], mode: str) -> None:
-        self.stream = stream
-        self.file = h5py.File(stream, mode, rdcc_nbytes=CHUNK_CACHE)
-        self._datasets: dict[str, h5py.Dataset] = {}
-
-    def dataset(self, name: str) -> h5py.Dataset:
-        if name not in self._datasets:
-            self._datasets[name] = self.file[dataset_path(name)]
-        return self._datasets[name]
-
-    def pieces(self, header: Header) -> Iterator[tuple[h5py.Dataset, tuple[int, ...], slice]]:
-        """Each dataset or column that is written as one, and its place among a draw's values."""
-        offset = 0
-        for name, shape in header.variables.items():
-            dataset = self.dataset(name)
-            by_column = math.prod(dataset.chunks[2:]) == 1
-            for index in np.ndindex(shape if by_column else ()):
-                size = 1 if by_column else math.prod(shape)
-                yield dataset, index, slice(offset, offset + size)
-                offset += size
-
-    def write_slot(self, slot: int, checkpoint: Checkpoint) -> None:
-        run = self.file["run"]
-        text = checkpoint.status.to_json().encode().ljust(run["status"].shape[1], b"\0")
-        run["status"][slot] = np.frombuffer(text, np.uint8)
-        run["state"][slot] = np.frombuffer(checkpoint.state, np.uint8)
-        for name, values in checkpoint.work.items():
-            run[name][:] = values
-        self.file.flush()
-        self.stream.flush()
-
-    def close(self) -> None:
-        # All that matters was flushed by a commit, and a full disk has been reported already.
-        with contextlib.suppress(OSError, RuntimeError):
-            self.file.close()
-        if not isinstance(self.stream, io.BytesIO):
-            with contextlib.suppress(OSError):
-                self.stream.close()
 
 
 class Writer:
     """The run's file, or its image in memory where `path` is None."""
 
     def __init__(self, path: Path | None, header: Header, observed: Arrays) -> None:
-        self.path, self.header, self._observed = path, header, observed
-        self.capacity = 0
-        self._open: _OpenFile | None = None
-        self._commits = 0
-        self._mode = "r+"
+        self._path, self.header, self._observed = path, header, observed
+        self._held = contextlib.ExitStack()
+        self._claim = None if path is None else self._held.enter_context(claim_on(path))
+        self._first_place = self._claim and self._claim.path
+        self._content: Content | None = None
+        self._read_only = False
         self._syncer = ThreadPoolExecutor(1, "mcmc_mpi")
         self._syncing: Future[None] | None = None
 
     @property
+    def path(self) -> Path | None:
+        """It changes if another file takes this name during the run."""
+        moved = self._claim is not None and self._claim.path != self._first_place
+        return self._claim.path if self._claim and moved else self._path
+
+    @property
     def exists(self) -> bool:
-        return self._open is not None
+        return self._content is not None
+
+    @property
+    def capacity(self) -> int:
+        return 0 if self._content is None else self._content.capacity
 
     @property
     def busy(self) -> bool:
@@ -91,116 +61,158 @@ class Writer:
 
     def adopt(self, stored: Stored) -> None:
         """Go on with an existing file. Nothing in it changes until the first write."""
-        assert self.path is not None
-        with self._reporting():
-            with contextlib.suppress(OSError):
-                self._partial_path().unlink()
+        assert self._claim is not None
+        stored.verify()  # Now, rather than when the file next grows.
+        with self._reporting(), contextlib.ExitStack() as undo:
+            self._claim.remove_leftovers()
+            if not self._claim.is_in_place():
+                raise InputError(f"{self.path} was removed or replaced as the run started")
             # A finished run may have been made read-only, and needs no more than reading.
-            self._mode = "r+" if os.access(self.path, os.W_OK) else "r"
-            self._open = _OpenFile(self.path.open(f"{self._mode}b"), self._mode)
-        self.capacity, self._commits = stored.capacity, stored.commits
+            self._read_only = not os.access(self._claim.path, os.W_OK)
+            stream = undo.enter_context(self._claim.path.open("rb" if self._read_only else "r+b"))
+            self._content = open_content(Medium(stream, self.path))
+            undo.pop_all()
 
     def check_writable(self) -> None:
-        if self.path is not None and (
-            self._mode == "r" or not os.access(self.path.parent, os.W_OK)
-        ):
+        if self._claim and (self._read_only or not os.access(self._claim.folder(), os.W_OK)):
             raise InputError(f"cannot write {self.path}: it or its folder is read-only")
 
-    def write(self, first: int, block: Floats) -> None:
-        """Store (chain, draw, value), from draw `first` on. It counts once committed."""
-        assert self._open is not None
-        draws = slice(first, first + block.shape[1])
+    def _current(self) -> Format2:
+        """The file, in the present format."""
+        old = self._content
+        assert old is not None
+        if not isinstance(old, Format2):
+            checkpoint = Checkpoint(old.status, old.state(), old.work(), old.kept())
+            self.rebuild(old.capacity, checkpoint, lambda: None)
+        assert isinstance(self._content, Format2)
+        return self._content
+
+    def _columns(self, block: Floats) -> Iterator[tuple[str, Floats]]:
+        """Each variable's view of (chain, draw, value)."""
+        start = 0
+        for name, shape in self.header.variables.items():
+            stop = start + math.prod(shape)
+            yield name, block[:, :, start:stop].reshape(*block.shape[:2], *shape)
+            start = stop
+
+    def write(self, first: int, block: Floats, final: int | None = None) -> None:
+        """Store (chain, draw, value), from draw `first` on. It counts once committed.
+
+        Every chain has the draws before `final`, by default all, and they are not written again.
+        """
+        file, stop = self._current(), first + block.shape[1]
         with self._reporting():
-            for dataset, index, values in self._open.pieces(self.header):
-                shape = block.shape[:2] + dataset.shape[2 + len(index) :]
-                dataset[(slice(None), draws, *index)] = block[:, :, values].reshape(shape)
+            for name, values in self._columns(block):
+                file.variables[name].write(first, values, stop if final is None else final)
 
     def read(self, first: int, block: Floats) -> None:
         """The reverse of `write`."""
-        assert self._open is not None
-        draws = slice(first, first + block.shape[1])
-        for dataset, index, values in self._open.pieces(self.header):
-            block[:, :, values] = dataset[(slice(None), draws, *index)].reshape(
-                *block.shape[:2], -1
-            )
+        assert self._content is not None
+        for name, values in self._columns(block):
+            chains, draws, *rest = map(range, values.shape)
+            wanted = chains, range(first, first + len(draws)), *rest
+            values[...] = self._content.read(name, wanted)
 
     def commit(self, checkpoint: Checkpoint) -> None:
         """Fill the idle slot; then, in the background, sync and count it."""
-        assert self._open is not None
         self.wait()
+        file = self._current()
         with self._reporting():
-            self._open.write_slot((self._commits + 1) % 2, checkpoint)
-        self._commits += 1
-        counter = self._open.file["run/commits"]
-        if self.path is None:
-            counter[()] = self._commits
+            file.fill_slots(checkpoint, [file.commits + 1])
+        if self._claim is None:
+            file.count()
         else:
-            arguments = self._open.stream.fileno(), counter.id.get_offset(), self._commits
-            self._syncing = self._syncer.submit(_count_durably, *arguments)
+            self._syncing = self._syncer.submit(_count_durably, file)
 
     def wait(self) -> None:
+        """Until the last commit is on the disk, under the run's name."""
         syncing, self._syncing = self._syncing, None
-        if syncing is not None:
-            with self._reporting():
+        with self._reporting():
+            if syncing is not None:
                 syncing.result()
+            self._put_back()
 
-    def rebuild(self, capacity: int, checkpoint: Checkpoint, poll: Callable[[], None]) -> None:
+    def _put_back(self) -> None:
+        """A file that has lost its name can still be read through its descriptor."""
+        claim, content = self._claim, self._content
+        while claim and content and not claim.is_in_place():
+            if not isinstance(content, Format2):
+                self._content = content = self._current()
+                continue
+            medium = content.medium
+            with claim.replacement() as stream:
+                stream.writelines(piece.data for piece in medium.pieces(0, content.index.size))
+            with contextlib.suppress(OSError):
+                content.close()
+            medium.stream, medium.path = stream, self.path
+
+    def is_overwritten(self) -> bool:
+        """Whether the stored draws are gone, and not just their name."""
+        with self._reporting():
+            try:
+                return isinstance(self._content, Format2) and self._content.is_overwritten()
+            except OSError as error:
+                if error.errno == errno.ESTALE:  # Another machine removed it.
+                    return True
+                raise
+
+    def start_again(self, checkpoint: Checkpoint, block: Floats) -> None:
+        """Leave a file that has been overwritten, for a new one with the draws in `block`."""
+        assert self._claim is not None
+        self._syncer.submit(lambda: None).result()
+        self._syncing, columns = None, dict(self._columns(block))
+        self._close_content()
+        self._content = None
+        self._claim.disown()
+        self.rebuild(
+            max(1, block.shape[1]),
+            checkpoint,
+            lambda: None,
+            lambda name, wanted: columns[name][:, wanted[1].start : wanted[1].stop],
+        )
+
+    def rebuild(
+        self,
+        capacity: int,
+        checkpoint: Checkpoint,
+        poll: Callable[[], None],
+        source: Read | None = None,
+    ) -> None:
         """Replace the file, in one step, by one with room for `capacity` draws per chain.
 
-        `poll` is called often and may raise, which leaves the old file as it was.
+        `poll` is called often and may raise, which leaves the old file as it was. The draws come
+        from `source`, or else from the old file.
         """
-        self.wait()
-        with self._reporting(), contextlib.ExitStack() as undo:
-            stream: IO[bytes] = io.BytesIO()
-            if self.path is not None:
-                self._check_room(capacity)
-                undo.callback(self._partial_path().unlink, missing_ok=True)
-                stream = self._partial_path().open("w+b")
-            new = _OpenFile(stream, "w")
-            undo.callback(new.close)
-            lay_out(new.file, self.header, self._observed, capacity)
-            self._fill(new, capacity, checkpoint.status.draws, poll)
-            new.write_slot(0, checkpoint)
-            if self.path is not None:
-                self._put_in_place(stream, self.path)
-            undo.pop_all()
-        if self._open is not None:
-            self._open.close()
-        self._open, self.capacity, self._commits = new, capacity, 0
+        old = self._content
+        if isinstance(old, Format2):
+            self.wait()
+        origin = secrets.token_hex(8) if old is None else old.origin
+        header = self.header if self._claim else self.header.without_state()
+        source = source or (old.read if old else None)
+        kept = checkpoint.draws_by_chain(header.chains)
+        with self._reporting(), self._new_stream(capacity) as stream:
+            medium = Medium(stream, self.path)
+            with _through_hdf5(stream) as file:
+                lay_out(file, header, self._observed, capacity)
+                variables = building.add_draws(file, medium, header, source, kept, poll)
+                index = building.make_index(file, header, self._observed, variables, origin)
+            new = building.finish(medium, index, variables, checkpoint)
+        self._close_content()
+        self._content, medium.path = new, self.path
 
-    def _fill(self, new: _OpenFile, capacity: int, draws: int, poll: Callable[[], None]) -> None:
-        """Copy the stored draws, and mark the rest as NaN so that it never looks like samples."""
-        end = draws if self.path is None else capacity
-        for dataset, index, values in new.pieces(self.header):
-            shape = dataset.shape[2 + len(index) :]
-            length = block_length(8 * self.header.chains * (values.stop - values.start))
-            length = max(length, dataset.chunks[1])
-            for start in range(0, end, length):
-                slab = np.full((self.header.chains, min(length, end - start), *shape), np.nan)
-                kept = min(length, draws - start)
-                if self._open is not None and kept > 0:
-                    old = self._open.file[dataset.name]
-                    slab[:, :kept] = old[(slice(None), slice(start, start + kept), *index)]
-                dataset[(slice(None), slice(start, start + slab.shape[1]), *index)] = slab
-                poll()
-
-    def _put_in_place(self, stream: IO[bytes], path: Path) -> None:
-        os.fsync(stream.fileno())
-        if path.exists():
-            shutil.copymode(path, self._partial_path())
-        self._partial_path().replace(path)
-
-    def _partial_path(self) -> Path:
-        assert self.path is not None
-        return self.path.with_name(f".{self.path.name}.partial")
-
-    def _check_room(self, capacity: int) -> None:
-        assert self.path is not None
-        needed, free = file_size(self.header, capacity), shutil.disk_usage(self.path.parent).free
+    def _new_stream(self, capacity: int) -> contextlib.AbstractContextManager[IO[bytes]]:
+        if self._claim is None:
+            return contextlib.nullcontext(io.BytesIO())
+        self._claim.remove_leftovers()
+        needed, free = (
+            file_size(self.header, capacity),
+            shutil.disk_usage(self._claim.folder()).free,
+        )
         if needed > free:
             raise OSError(
                 0, f"the disk has {size_text(free)} free and {size_text(needed)} is needed"
             )
+        return self._claim.replacement()
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -208,40 +220,76 @@ class Writer:
             yield
         except OSError as error:
             advice = "Saved draws are intact: make room, and run the same command to go on."
+            if self._claim is None or not self._claim.is_in_place():
+                advice = "Nothing is saved under that name."
             raise RunError(
                 f"cannot write {self.path}: {error.strerror or error}. {advice}"
             ) from None
 
     def view(self, status: Status) -> Stored:
         """For reading while this writer lives. Not to be closed."""
-        assert self._open is not None
-        return Stored(self._open.file, self.path, status)
+        assert self._content is not None
+        return Stored(self._content, status)
+
+    def _close_content(self) -> None:
+        # All that matters was synced by a commit, and a full disk has been reported already.
+        if self._content is not None and self._claim is not None:
+            with contextlib.suppress(OSError):
+                self._content.close()
 
     def close(self) -> None:
-        self._syncer.shutdown()
-        if self._open is not None:
-            self._open.close()
+        with self._held:
+            with contextlib.suppress(InputError, RunError):  # The run has its outcome already.
+                self.wait()
+            self._syncer.shutdown()
+            self._close_content()
 
     def discard(self) -> None:
         """Remove a file that holds no work worth keeping."""
-        if self.exists and self.path is not None:
+        if self.exists and self._claim is not None:
             self.wait()
-            self.path.unlink()
+            self._claim.path.unlink()
+            self._close_content()
+            self._content = None
 
     def reopen(self) -> Stored:
         """For reading, after `close`."""
-        assert self._open is not None
-        return Stored.open(self.path) if self.path else Stored.from_stream(self._open.stream)
+        assert self._content is not None
+        if self.path is None:
+            return Stored.from_stream(self._content.medium.stream)
+        return Stored.open(self.path)
 
 
-def file_size(header: Header, draws: int) -> int:
-    """A little over the truth: chunks overhang the last draw."""
-    per_draw = header.draw_bytes + 16
-    overhang = min(draws // 8 + 64, draws, block_length(header.draw_bytes))
-    return (draws + overhang) * per_draw + 2 * (header.state_bytes + header.status_bytes) + 2**16
+def image(stored: Stored) -> bytes:
+    """A file with the same draws and status, for `Stored.from_stream`."""
+
+    def read(name: str, wanted: Sequence[range]) -> Floats:
+        return stored.read(name, slice(wanted[1].start, wanted[1].stop))
+
+    with contextlib.closing(Writer(None, stored.header, stored.observed)) as writer:
+        checkpoint = Checkpoint(stored.status, b"", stored.work)
+        writer.rebuild(max(1, stored.draws), checkpoint, lambda: None, read)
+        stream = writer._current().medium.stream
+    assert isinstance(stream, io.BytesIO)
+    return stream.getvalue()
 
 
-def _count_durably(descriptor: int, offset: int, commits: int) -> None:
-    os.fsync(descriptor)
-    os.pwrite(descriptor, np.int64(commits).tobytes(), offset)
-    os.fsync(descriptor)
+@contextlib.contextmanager
+def _through_hdf5(stream: IO[bytes]) -> Iterator[h5py.File]:
+    """HDF5 on a Python file: it takes no lock, and a full disk is an ordinary `OSError`."""
+    file = h5py.File(stream, "w")
+    try:
+        yield file
+        file.flush()
+    except BaseException:
+        with contextlib.suppress(OSError, RuntimeError):
+            file.close()
+        raise
+    file.close()
+    stream.flush()
+
+
+def _count_durably(file: Format2) -> None:
+    file.medium.sync()
+    file.count()
+    file.medium.sync()

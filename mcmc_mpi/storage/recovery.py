@@ -1,0 +1,173 @@
+"""Copies the sound part of a damaged file to a new one."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from mcmc_mpi.arrays import Arrays, Floats, Ints
+from mcmc_mpi.errors import InputError
+from mcmc_mpi.storage import losses
+from mcmc_mpi.storage.content import Checkpoint, Content
+from mcmc_mpi.storage.format1 import Format1
+from mcmc_mpi.storage.format2 import Format2
+from mcmc_mpi.storage.index import Index
+from mcmc_mpi.storage.layout import chunk_shape
+from mcmc_mpi.storage.medium import Damaged, Medium
+from mcmc_mpi.storage.reader import open_stream, open_unchecked, reading
+from mcmc_mpi.storage.writer import Writer
+
+_ZEROS = 2**22
+
+
+@dataclass
+class Recovery:
+    """What `recover` saved. It prints as a few sentences."""
+
+    path: Path
+    draws: int  # Per chain.
+    lost_draws: int
+    resumable: bool
+    checked: bool  # Whether the file had checksums to go by.
+    lost_observed: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        total = self.draws + self.lost_draws
+        lines = [f"{self.path} holds {self.draws:,} of {total:,} draws a chain."]
+        if not self.checked:
+            lines.append("The file had no checksums to go by: all that could be read was copied.")
+        if self.lost_observed:
+            lines.append(
+                f"The observed data of {', '.join(map(repr, self.lost_observed))} is lost."
+            )
+        if self.resumable:
+            lines.append("To go on, give it as the --output of the run's own command.")
+        else:
+            lines.append("The sampler's state is lost, so the run can be read but not resumed.")
+        return "\n".join(lines)
+
+
+def recover(damaged: str | os.PathLike[str], output: str | os.PathLike[str]) -> Recovery:
+    """Write every sound draw of a damaged file to a new one, which resumes where that is possible.
+
+    A draw is kept if it is sound in every variable and chain. The damaged file is left as it is.
+    """
+    target = Path(output)
+    if os.path.lexists(target):
+        raise InputError(f"{output} exists: recover writes only a new file")
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {output}: the folder {target.parent} does not exist")
+    with reading(damaged), open_stream(damaged) as stream:
+        try:
+            content = _best_save(Medium(stream, Path(damaged)))
+        except Damaged:
+            raise InputError(
+                f"nothing can be recovered from {damaged}: its header or its status is lost"
+            ) from None
+        with contextlib.closing(content):
+            return _copy(content, target)
+
+
+def _best_save(medium: Medium) -> Format1 | Format2:
+    """The newest save with a sound state, or else the newest. The counter plays no part."""
+    index = Index.any_sound(medium)
+    if index is None:
+        return open_unchecked(medium)
+    saves = []
+    for slot in range(2):
+        with contextlib.suppress(Damaged):
+            save = Format2(medium, index)
+            save.load_slot(slot)
+            saves.append(save)
+    if not saves:
+        raise medium.damaged("the run's status")
+    return max(saves, key=lambda save: (_has_state(save), save.commits))
+
+
+def _is_sound(check: Callable[..., object], *arguments: object) -> bool:
+    try:
+        check(*arguments)
+    except Damaged:
+        return False
+    return True
+
+
+def _has_state(content: Content) -> bool:
+    sound = _is_sound(lambda: (content.kept(), content.work(), sum(map(len, content.state()))))
+    return sound and not losses.state_is_lost(content.status)
+
+
+def _sound_draws(content: Format1 | Format2, resumable: bool) -> list[range]:
+    """With those that only some chains have, if a resume can use them."""
+    header, stored, bad = content.header, content.status.draws, set()
+    for name, shape in header.variables.items():
+        length = chunk_shape(header, name, content.capacity)[1]
+        for start in range(0, stored, length):
+            block = range(stored)[start : start + length]
+            if not _is_sound(content.read, name, [range(header.chains), block, *map(range, shape)]):
+                bad.add((block.start, block.stop))
+    spans, start = [], 0
+    for first, stop in [*sorted(bad), (stored, stored)]:
+        spans.append(range(start, first))
+        start = max(start, stop)
+    if resumable and _is_sound(content.verify_ahead):
+        spans.append(range(stored, int(content.kept().max())))
+    return [span for span in spans if span]
+
+
+def _sound_observed(content: Format1 | Format2) -> tuple[Arrays, list[str]]:
+    observed, lost = {}, []
+    for name in content.observed_names():
+        try:
+            observed[name] = content.observed_series(name)
+        except Damaged:
+            lost.append(name)
+    return observed, lost
+
+
+def _copy(content: Format1 | Format2, target: Path) -> Recovery:
+    header, status, stored = content.header, content.status, content.status.draws
+    resumable = _has_state(content)
+    spans = _sound_draws(content, resumable)
+    sound = sum(map(len, spans))
+    kept: Ints = np.full(header.chains, stored)
+    # The chains go on from where they are, so each must give up the same number of draws.
+    if resumable and sound >= np.ptp(content.kept()):
+        kept = content.kept()
+    else:
+        resumable = False
+        losses.lose_state(status)
+    lost = int(kept.max()) - sound
+    losses.lose_draws(status, lost, header.settings["thin"])
+    kept = kept - lost
+    status.draws = int(kept.min())
+
+    def read(name: str, wanted: Sequence[range]) -> Floats:
+        chains, draws, *rest = wanted
+        return np.concatenate(
+            [content.read(name, [chains, part, *rest]) for part in _among(spans, draws)], axis=1
+        )
+
+    observed, lost_observed = _sound_observed(content)
+    state = content.state() if resumable else _zeros(header.state_bytes)
+    checkpoint = Checkpoint(status, state, content.work() if resumable else {}, kept)
+    with contextlib.closing(Writer(target, header, observed)) as writer:
+        writer.rebuild(max(1, sound), checkpoint, lambda: None, read)
+    checked = isinstance(content, Format2)
+    path = writer.path or target
+    return Recovery(path, status.draws, stored - status.draws, resumable, checked, lost_observed)
+
+
+def _among(spans: list[range], draws: range) -> Iterator[range]:
+    """The old places of the new file's draws."""
+    for span, before in zip(spans, itertools.accumulate(map(len, spans), initial=0), strict=False):
+        if part := span[max(0, draws.start - before) : max(0, draws.stop - before)]:
+            yield part
+
+
+def _zeros(size: int) -> Iterator[bytes]:
+    return (bytes(min(_ZEROS, size - start)) for start in range(0, size, _ZEROS))
