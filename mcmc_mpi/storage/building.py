@@ -32,7 +32,7 @@ def add_draws(
     variables = {name: Variable(medium, name, d.shape, d.chunks) for name, d in datasets.items()}
     capacity, final = next(iter(variables.values())).shape[1], int(kept.min())
     longest = max(variable.length for variable in variables.values())
-    stripe = longest * max(1, min(capacity // 16, 4 * block_length(header.draw_bytes)) // longest)
+    stripe = longest * max(1, min(capacity // 16, 2 * block_length(header.draw_bytes)) // longest)
     for start in range(0, capacity, stripe):
         for name, variable in variables.items():
             poll()

@@ -5,6 +5,7 @@ import fcntl
 import glob
 import itertools
 import os
+import shutil
 import stat
 import struct
 import sys
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from mcmc_mpi.arrays import size_text
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.files import beside, temporary_name
 from mcmc_mpi.tables import printable
@@ -39,6 +41,13 @@ class Claim:
         now = _status(self.path)
         return now is not None and self._own is not None and os.path.samestat(now, self._own)
 
+    def open(self, mode: str) -> IO[bytes]:
+        if not self.is_in_place():
+            raise InputError(f"{self.path} was removed or replaced as the run started")
+        stream = self.path.open(mode)
+        self._own = _status(self.path)  # On an overlay, opening to write may change the inode.
+        return stream
+
     def disown(self) -> None:
         """The file is no longer the run's, and must be left as it is."""
         _unpin(self._pin)
@@ -52,19 +61,25 @@ class Claim:
                 _unpin(_pin(path))
                 path.unlink()
 
-    def folder(self) -> Path:
-        """Where the next file goes. A folder that was removed is made again."""
-        for folder in self.path.parent, Path(os.path.expanduser("~")):
-            with contextlib.suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-                if self.is_in_place() or os.access(folder, os.W_OK):
-                    return folder
-        return Path(tempfile.gettempdir())
+    def _folder_for(self, size: int) -> Path:
+        """A run whose file has no name would lose everything, so it takes any folder with room."""
+        folder = self.path.parent
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if self._own is not None and not self.is_in_place():
+            for other in folder, os.path.expanduser("~"), tempfile.gettempdir():
+                usable = os.path.isdir(other) and os.access(other, os.W_OK)
+                if usable and shutil.disk_usage(other).free >= size:
+                    return Path(other)
+        if (free := shutil.disk_usage(folder).free) < size:
+            raise OSError(0, f"the disk has {size_text(free)} free and {size_text(size)} is needed")
+        return folder
 
     @contextlib.contextmanager
-    def replacement(self) -> Iterator[IO[bytes]]:
+    def replacement(self, size: int) -> Iterator[IO[bytes]]:
         """A new file, which takes the run's name in one step. It is left open."""
-        wanted = self.folder() / self.path.name
+        self.remove_leftovers()
+        wanted = self._folder_for(size) / self.path.name
         with temporary_name(wanted, "partial") as partial, contextlib.ExitStack() as undo:
             stream = partial.open("x+b")
             undo.callback(_close, stream)
@@ -77,17 +92,21 @@ class Claim:
                 with contextlib.suppress(PermissionError):  # Some file systems have no modes.
                     os.fchmod(stream.fileno(), stat.S_IMODE(mode))
             os.fsync(stream.fileno())
-            self._rename(partial, wanted)
-            self._pin, self._own = pin, os.fstat(stream.fileno())
+            own = _status(partial) or os.fstat(stream.fileno())
+            if self._rename(partial, wanted):
+                own = _status(self.path) or own  # On some file systems it follows from the name.
+            self._pin, self._own = pin, own
             undo.pop_all()
 
-    def _rename(self, partial: Path, wanted: Path) -> None:
+    def _rename(self, partial: Path, wanted: Path) -> bool:
+        """False if the new file has been removed too. The next look at its place puts it back."""
         in_place = self.is_in_place()
         linked = in_place and self.path.stat().st_nlink > 1
         target = self.path if in_place else _unused(wanted)
-        # If this file has been removed too, the next look at its place puts it back.
+        renamed = False
         with contextlib.suppress(FileNotFoundError):
             partial.replace(target)
+            renamed = True
         if linked and self._pin is not None:
             self._linked.append(self._pin)
         else:
@@ -97,6 +116,7 @@ class Claim:
         elif not in_place and self._own is not None:
             _note(f"{target} was removed or renamed during the run, which has written it again")
         self.path = target
+        return renamed
 
     def release(self) -> None:
         self.disown()

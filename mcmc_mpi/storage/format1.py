@@ -2,8 +2,12 @@
 
 import contextlib
 import errno
+import io
 import math
+import os
+import struct
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import h5py
 import numpy as np
@@ -18,10 +22,52 @@ from mcmc_mpi.storage.layout import (
     dataset_path,
     stored_name,
 )
-from mcmc_mpi.storage.medium import Medium, checksum
+from mcmc_mpi.storage.medium import Medium, as_bytes, checksum
 from mcmc_mpi.storage.status import Status
 
 _STATE_PIECE = 2**22
+_HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
+_HEAP_ENTRY = struct.Struct("<H6xQ")  # An object's number and size. A heap's header is as long.
+_SETTINGS = {"sampler", "chains", "seed", "warmup", "thin", "scale", "target_acceptance"}
+_SETTINGS |= {"initial", "batch"}
+_MODEL = {"parameters", "derived", "priors", "data"}
+_POSITION = {"attempt", "failed", "round_end", "rule", "check", "ess"}
+
+
+class _Stream(io.RawIOBase):
+    """The file as HDF5 reads it. It withholds a global heap on which HDF5 would loop for ever."""
+
+    def __init__(self, medium: Medium) -> None:
+        self._medium, self._size, self._position = medium, medium.size, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target = as_bytes(buffer)[: max(0, self._size - self._position)]
+        self._medium.read_into(target, self._position)
+        if target[:8].tobytes() == _HEAP_SIGNATURE:
+            self._walk_heap(self._position)
+        self._position += len(target)
+        return len(target)
+
+    def _walk_heap(self, start: int) -> None:
+        """As HDF5's File Format Specification has it. Object 0 is the free space."""
+
+        def entry(offset: int) -> tuple[int, ...]:
+            return _HEAP_ENTRY.unpack(self._medium.read(start + offset, _HEAP_ENTRY.size).data)
+
+        offset, end = _HEAP_ENTRY.size, entry(0)[1]
+        while offset + _HEAP_ENTRY.size <= end:
+            number, size = entry(offset)
+            step = _HEAP_ENTRY.size + size + -size % 8 if number else size
+            offset += step
+            if not step or offset > end:
+                raise self._medium.damaged("its HDF5 structure")
 
 
 class Format1:
@@ -31,7 +77,7 @@ class Format1:
         self.medium = medium
         with self._reading("its HDF5 structure"):
             # Through a Python file, HDF5 takes no lock and shares nothing with other readers.
-            self._file = h5py.File(medium.stream, "r", rdcc_nbytes=16 * CHUNK_VALUES)
+            self._file = h5py.File(_Stream(medium), "r", rdcc_nbytes=16 * CHUNK_VALUES)
         try:
             self._open()
         except BaseException:
@@ -46,7 +92,8 @@ class Format1:
             self.header = header = Header.from_json(text)
             self.capacity = int(file[dataset_path(LOG_DENSITY)].shape[1])
             _require(file["run/state"].shape == (2, header.state_bytes))
-            _require({"sampler", "seed", "thin"} <= header.settings.keys())
+            if self.version == 1:
+                _require(header.settings.keys() <= _SETTINGS and header.model.keys() <= _MODEL)
             for name, shape in header.variables.items():
                 dataset = file[dataset_path(name)]
                 _require(dataset.shape == (header.chains, self.capacity, *shape))
@@ -58,6 +105,7 @@ class Format1:
                 self._commits, status = commits, file["run/status"][commits % 2].tobytes()
             self.status = Status.from_json(status.rstrip(b"\0"))
             _require(0 <= self.status.draws <= self.capacity)
+            _require(self.version != 1 or self.status.position.keys() <= _POSITION)
         self.origin = f"{checksum(text.encode() + status):016x}"
 
     @contextlib.contextmanager

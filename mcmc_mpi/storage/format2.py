@@ -31,13 +31,9 @@ class Format2:
         self.variables = variables or index.variables(medium)
         in_a_block = sum(variable.tail.size for variable in self.variables.values())
         self._seal = np.zeros((), seal_type(self.header.chains, in_a_block))
-        self.status = Status()
+        self.status, self.commits = Status(), 0
         self._preamble = b""
         self._blocks_noted = dict.fromkeys(self.variables, 0)  # In the table of checksums.
-
-    @property
-    def commits(self) -> int:
-        return int(self._seal["commit"])
 
     def open(self) -> None:
         """Check what never changes, and take the last save."""
@@ -86,6 +82,7 @@ class Format2:
         if checksum(text) != seal["status"]:
             raise self.medium.damaged("the run's status")
         self._seal, self.status = seal, Status.from_json(text.tobytes().rstrip(b"\0"))
+        self.commits = int(seal["commit"])
         table, tails = self._part("checksums").view("<u8"), seal["tails"]
         for name, variable in self.variables.items():
             variable.final, own = int(seal["draws"]), variable.checksums
@@ -187,10 +184,13 @@ class Format2:
             offset += variable.checksums.nbytes
 
     def count(self) -> None:
-        plain, places = _NUMBER.pack(self.commits), self.index.places
+        """Make the slot that was filled last the current one."""
+        commits = int(self._seal["commit"])
+        plain, places = _NUMBER.pack(commits), self.index.places
         self.medium.write(plain, places["commits"][0])
-        checked = _CHECKED_NUMBER.pack(self.commits, checksum(plain))
+        checked = _CHECKED_NUMBER.pack(commits, checksum(plain))
         self.medium.write(checked, places["commits_check"][0])
+        self.commits = commits
 
     def remember_identity(self) -> None:
         self._preamble = self._read_preamble()

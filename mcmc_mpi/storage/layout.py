@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -106,7 +107,7 @@ def _power_of_two(at_most: int) -> int:
 
 
 def lay_out(file: h5py.File, header: Header, observed: Arrays, capacity: int) -> None:
-    """Create every dataset. The chunks of the draws are left for the caller to add.
+    """Create all but the draws.
 
     What a recovery needs comes first, so that a file which is cut short loses only draws.
     """
@@ -117,13 +118,19 @@ def lay_out(file: h5py.File, header: Header, observed: Arrays, capacity: int) ->
         group = file.require_group("observed_data")
         dataset = group.create_dataset(stored_name(name), data=values)
         scales.attach(dataset, _own_scales(group, scales, name, values.shape))
-    sizes = {"chain": header.chains, "draw": capacity}
+    scales.finish()
+
+
+def lay_out_draws(file: h5py.File, header: Header, capacity: int, poll: Callable[[], None]) -> None:
+    """Their chunks are left for the caller to add."""
+    scales, sizes = Scales(), {"chain": header.chains, "draw": capacity}
     for title in "posterior", "sample_stats":
         group = file.create_group(title, track_order=True)
         group.attrs["inference_library"] = "mcmc_mpi"
         shared = [scales.numbered(group, *dimension) for dimension in sizes.items()]
         for name, shape in header.variables.items():
             if dataset_path(name).startswith(title):
+                poll()
                 dataset = file.create_dataset(
                     dataset_path(name),
                     (*sizes.values(), *shape),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mcmc_mpi.arrays import Arrays, Floats
 from mcmc_mpi.errors import InputError, RunError
-from mcmc_mpi.files import MARKED_BYTES, RUN_MARKS
+from mcmc_mpi.files import INDEX_MARK, MARKED_BYTES, RUN_MARKS
 from mcmc_mpi.storage.content import Content
 from mcmc_mpi.storage.format1 import Format1
 from mcmc_mpi.storage.format2 import Format2
@@ -39,6 +39,7 @@ class Stored:
         self.parameters, self.derived = header.parameters, header.derived
         self.settings, self.versions, self.chains = header.settings, header.versions, header.chains
         self.status, self.capacity = status or content.status, content.capacity
+        self.origin = content.origin
         self._verified = False
         self._way_back: tuple[Path, int, bytes] | None = None
 
@@ -88,7 +89,7 @@ class Stored:
             raise
         except InputError:
             raise gone from None
-        same = newer._content.origin == self._content.origin and newer.draws >= draws
+        same = newer.origin == self.origin and newer.draws >= draws
         # Copies of one file may have gone on differently, under a random model.
         if not (same and newer._using(lambda content: _last_draw(content, draws)) == last):
             newer.close()
@@ -167,6 +168,8 @@ def open_content(medium: Medium) -> Content:
         file = Format2(medium, index)
         file.open()
         return file
+    if INDEX_MARK in _start(medium):
+        raise medium.damaged("its index, or another program has rewritten it")
     old = open_unchecked(medium)
     if old.version != 1:
         old.close()
@@ -176,10 +179,14 @@ def open_content(medium: Medium) -> Content:
 
 
 def open_unchecked(medium: Medium) -> Format1:
-    start = medium.read(0, min(medium.size, MARKED_BYTES)).tobytes()
+    start = _start(medium)
     if not any(mark in start for mark in RUN_MARKS):
         raise InputError(f"{medium.path} is not a file of mcmc_mpi, or is damaged")
     return Format1(medium)
+
+
+def _start(medium: Medium) -> bytes:
+    return medium.read(0, min(medium.size, MARKED_BYTES)).tobytes()
 
 
 def _last_draw(content: Content, draws: int) -> bytes:

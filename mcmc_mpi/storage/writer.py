@@ -6,7 +6,6 @@ import io
 import math
 import os
 import secrets
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -14,18 +13,20 @@ from typing import IO
 
 import h5py
 
-from mcmc_mpi.arrays import Arrays, Floats, size_text
+from mcmc_mpi.arrays import Arrays, Floats
 from mcmc_mpi.errors import InputError, RunError
 from mcmc_mpi.storage import building
 from mcmc_mpi.storage.building import file_size as file_size
 from mcmc_mpi.storage.content import Checkpoint as Checkpoint
 from mcmc_mpi.storage.content import Content, Read
 from mcmc_mpi.storage.format2 import Format2
-from mcmc_mpi.storage.layout import Header, lay_out
+from mcmc_mpi.storage.layout import Header, lay_out, lay_out_draws
 from mcmc_mpi.storage.lock import claim_on
 from mcmc_mpi.storage.medium import Medium
 from mcmc_mpi.storage.reader import Stored, open_content
 from mcmc_mpi.storage.status import Status
+
+_TRIES_TO_PUT_BACK = 5  # A folder that is being emptied may take the first copies with it.
 
 
 class Writer:
@@ -65,16 +66,15 @@ class Writer:
         stored.verify()  # Now, rather than when the file next grows.
         with self._reporting(), contextlib.ExitStack() as undo:
             self._claim.remove_leftovers()
-            if not self._claim.is_in_place():
-                raise InputError(f"{self.path} was removed or replaced as the run started")
             # A finished run may have been made read-only, and needs no more than reading.
             self._read_only = not os.access(self._claim.path, os.W_OK)
-            stream = undo.enter_context(self._claim.path.open("rb" if self._read_only else "r+b"))
+            stream = undo.enter_context(self._claim.open("rb" if self._read_only else "r+b"))
             self._content = open_content(Medium(stream, self.path))
             undo.pop_all()
 
     def check_writable(self) -> None:
-        if self._claim and (self._read_only or not os.access(self._claim.folder(), os.W_OK)):
+        folder = self._claim and self._claim.path.parent
+        if self._read_only or (folder and folder.exists() and not os.access(folder, os.W_OK)):
             raise InputError(f"cannot write {self.path}: it or its folder is read-only")
 
     def _current(self) -> Format2:
@@ -135,12 +135,14 @@ class Writer:
     def _put_back(self) -> None:
         """A file that has lost its name can still be read through its descriptor."""
         claim, content = self._claim, self._content
-        while claim and content and not claim.is_in_place():
+        for _ in range(_TRIES_TO_PUT_BACK):
+            if claim is None or content is None or claim.is_in_place():
+                return
             if not isinstance(content, Format2):
                 self._content = content = self._current()
                 continue
             medium = content.medium
-            with claim.replacement() as stream:
+            with claim.replacement(content.index.size) as stream:
                 stream.writelines(piece.data for piece in medium.pieces(0, content.index.size))
             with contextlib.suppress(OSError):
                 content.close()
@@ -194,6 +196,7 @@ class Writer:
             medium = Medium(stream, self.path)
             with _through_hdf5(stream) as file:
                 lay_out(file, header, self._observed, capacity)
+                lay_out_draws(file, header, capacity, poll)
                 variables = building.add_draws(file, medium, header, source, kept, poll)
                 index = building.make_index(file, header, self._observed, variables, origin)
             new = building.finish(medium, index, variables, checkpoint)
@@ -203,16 +206,7 @@ class Writer:
     def _new_stream(self, capacity: int) -> contextlib.AbstractContextManager[IO[bytes]]:
         if self._claim is None:
             return contextlib.nullcontext(io.BytesIO())
-        self._claim.remove_leftovers()
-        needed, free = (
-            file_size(self.header, capacity),
-            shutil.disk_usage(self._claim.folder()).free,
-        )
-        if needed > free:
-            raise OSError(
-                0, f"the disk has {size_text(free)} free and {size_text(needed)} is needed"
-            )
-        return self._claim.replacement()
+        return self._claim.replacement(file_size(self.header, capacity))
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -257,7 +251,10 @@ class Writer:
         assert self._content is not None
         if self.path is None:
             return Stored.from_stream(self._content.medium.stream)
-        return Stored.open(self.path)
+        stored = Stored.open(self.path)
+        if stored.origin != self._content.origin:
+            raise RunError(f"another run's file was written over {self.path} as this run ended")
+        return stored
 
 
 def image(stored: Stored) -> bytes:

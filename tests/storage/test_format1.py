@@ -43,12 +43,21 @@ def test_an_old_file_resumes_and_extends_with_the_same_draws(tmp_path, sampler):
         assert file["observed_data/flow"][()].tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("mark", [b"TREE", b"GCOL", b'"chains"', b'"complete"'])
+@pytest.mark.parametrize("mark", [b"TREE", b"GCOL", b'"chains"', b'"complete"', b'"attempt"'])
 def test_damage_that_leaves_nonsense_is_refused(tmp_path, mark):
     path = unpack(tmp_path, "ram", "finished")
     path.write_bytes(path.read_bytes().replace(mark, mark.swapcase()))
     with pytest.raises(mm.InputError, match="damaged"):
         mm.load(path).summary()
+
+
+def test_a_heap_that_would_hang_hdf5_is_refused(tmp_path):
+    path = unpack(tmp_path, "ram", "finished")
+    data = path.read_bytes()
+    first = data.index(b"GCOL") + 16
+    path.write_bytes(data[:first] + bytes(16) + data[first + 16 :])
+    with pytest.raises(mm.InputError, match="HDF5 structure"):
+        mm.load(path)
 
 
 def test_recover_copies_an_old_file_unchecked(tmp_path):

@@ -68,6 +68,16 @@ def test_a_file_that_loses_its_name_is_put_back(whole, path, mishap, call):
     assert os.listdir(path.parent) == ["fit.h5"]
 
 
+def test_a_run_whose_folder_cannot_be_made_again_goes_home(whole, path, tmp_path, monkeypatch):
+    def block():
+        shutil.rmtree(path.parent)
+        path.parent.write_text("a file now")
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert disturbed(path, {1000: block}).path == tmp_path / "fit.h5"
+    assert_same_run(whole, tmp_path / "fit.h5")
+
+
 @pytest.mark.parametrize("call", [0, 250, 1000])
 def test_a_file_that_takes_the_name_is_spared(whole, path, capsys, call):
     other = path.with_name("other")
@@ -196,6 +206,15 @@ def test_a_stale_result_follows_its_run(whole, path, nfs, monkeypatch):
     for draws in 700, 2000:
         mm.sample(MODEL, output=path, **SHORT | {"draws": draws}).close()
         assert_same_run(whole, result)
+
+
+def test_a_stale_result_of_format_1_follows_its_run(tmp_path, nfs):
+    path = released.unpack(tmp_path, "ram", "unfinished")
+    result = mm.load(path)
+    before = result["flow"]
+    mm.sample(released.MODEL, sampler="ram", output=path, **released.OPTIONS)
+    np.testing.assert_array_equal(result["flow"], before, strict=True)
+    assert result["a"].shape == (4, 20)
 
 
 @pytest.mark.parametrize("instead", ["nothing", "another run", "another branch"])
