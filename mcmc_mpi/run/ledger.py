@@ -37,7 +37,7 @@ class Ledger:
         self._written = 0  # Every chain's draws before this one are in the file.
         self._unsaved = False
         self._overwritten: RunError | None = None
-        self._clock = time.monotonic()
+        self._clock = self._next_look = time.monotonic()
         self._next_save = self._clock + (interval or CHECKPOINT_SECONDS)
 
     def restore(self, stored: Stored) -> None:
@@ -159,17 +159,18 @@ class Ledger:
         began = time.monotonic()
         if began < self._next_save or not self.writer.path or self.writer.busy:
             return
-        if not self._unsaved:
-            # A call may take hours, and a file that is removed meanwhile must not wait for it.
-            self._stop_if_overwritten()
-            self.writer.wait()
-        else:
+        if self._unsaved:
             creating = not self.writer.exists
             self.save()
             # Saving takes at most a hundredth of the time, unless the user chose an interval.
             now = time.monotonic()
             affordable = 0.0 if creating else min(100 * (now - began), _LONGEST_INTERVAL)
             self._next_save = now + (self._interval or max(CHECKPOINT_SECONDS, affordable))
+        elif began >= self._next_look:
+            # A call may take hours, and a file that is removed meanwhile must not wait for it.
+            self._stop_if_overwritten()
+            self.writer.wait()
+            self._next_look = began + CHECKPOINT_SECONDS
 
     def save(self) -> None:
         if self.writer.exists:
