@@ -2,14 +2,16 @@
 
 import argparse
 
+from mcmc_mpi.cli import bn_console
 from mcmc_mpi.cli.parser import Parser
 
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
-    from mcmc_mpi.cli import bn_commands
+    with bn_console.command():
+        from mcmc_mpi.cli import bn_commands
 
-    getattr(bn_commands, options.command)(options)
+        getattr(bn_commands, options.command)(options)
     return 0
 
 

@@ -16,17 +16,16 @@ import numpy as np
 from mcmc_mpi.bayesnet import DynamicNetwork, Network, load
 from mcmc_mpi.bayesnet.case_forms import read_cases
 from mcmc_mpi.bayesnet.cases import Cases, Reading
-from mcmc_mpi.bayesnet.console import awaiting_output, blocking, command, writing
 from mcmc_mpi.bayesnet.evidence import state_number
 from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.one_off import query_once
 from mcmc_mpi.bayesnet.posteriors import Posteriors, write_csv
+from mcmc_mpi.cli.bn_console import awaiting_output, blocking, writing
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.files import whole_file
 from mcmc_mpi.tables import printable, spreadsheet_text
 
 
-@command
 def query(options: Namespace) -> None:
     net = _static(options)
     evidence = _evidence(net, options.evidence, options.soft)
@@ -74,7 +73,6 @@ def _print_joint(
         sys.stdout.write(f"  {key:<{width}}  {p:.6g}\n")
 
 
-@command
 def explain(options: Namespace) -> None:
     net = _static(options)
     evidence = _evidence(net, options.evidence, options.soft)
@@ -86,7 +84,6 @@ def explain(options: Namespace) -> None:
         print(f"\nLog-probability of the evidence: {log_evidence:.10g}")
 
 
-@command
 def batch(options: Namespace) -> None:
     from mcmc_mpi.parallel.batch import joined
 
@@ -116,7 +113,6 @@ def batch(options: Namespace) -> None:
             world.on_root(write)
 
 
-@command
 def series(options: Namespace) -> None:
     mode = options.mode or ("smooth" if options.steps is None else "predict")
     if options.steps is not None and mode != "predict":
@@ -182,7 +178,6 @@ def _prediction(
     return result
 
 
-@command
 def draw(options: Namespace) -> None:
     net = _static(options)
     picture = options.output or Path(options.network.removesuffix(".gz")).stem + ".png"
@@ -197,7 +192,6 @@ def draw(options: Namespace) -> None:
     print(printable(picture))
 
 
-@command
 def convert(options: Namespace) -> None:
     _check_output(options)
     net = _static(options)

@@ -54,7 +54,8 @@ def make_plan(model: Model, settings: Settings, stored: Stored | None) -> Plan:
     for option in "scale", "target_acceptance":
         if fixed[option] is not None and option not in sampler_class(settings.sampler).options:
             raise InputError(f"{flag(option)} is for --sampler ram or mh, not {settings.sampler}")
-    header = Header(fixed, model.describe(), [], _versions(), os.environ.get("SLURM_JOB_ID"))
+    job, job_array = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_ARRAY_JOB_ID")
+    header = Header(fixed, model.describe(), [], _versions(), job, job_array)
     try:
         arrays = saved_arrays(allocate(build_sampler(model, header)))
     except MemoryError:

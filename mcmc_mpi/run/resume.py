@@ -19,7 +19,8 @@ _CHOICE = "Choose another --output, or replace it with --overwrite."
 def open_existing(path: Path, overwrite: bool) -> Stored | None:
     """The run to go on with, if there is one."""
     requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
-    if not path.exists() or (overwrite and not requeued):
+    array = os.environ.get("SLURM_ARRAY_JOB_ID")
+    if not path.exists() or (overwrite and not requeued and not array):
         return None
     try:
         stored = Stored.open(path)
@@ -27,8 +28,14 @@ def open_existing(path: Path, overwrite: bool) -> Stored | None:
         if overwrite:
             return None
         raise InputError(f"{error}. {_CHOICE}") from None
-    if overwrite and stored.header.slurm_job != os.environ.get("SLURM_JOB_ID"):
+    ours = stored.header.slurm_job == os.environ.get("SLURM_JOB_ID")
+    if overwrite and not (ours and requeued):
         stored.close()
+        if array and stored.header.slurm_array == array and not ours:
+            raise InputError(
+                f"{path} holds the run of another task of this array: put %a, which stands for "
+                "the task's index, in --output"
+            )
         return None
     return stored
 

@@ -33,6 +33,7 @@ class Header:
     state: list[list[Any]]  # The name, type and shape of each array in a saved state.
     versions: dict[str, str]
     slurm_job: str | None = None
+    slurm_array: str | None = None
 
     @property
     def chains(self) -> int:

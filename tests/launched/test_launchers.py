@@ -178,3 +178,16 @@ def test_a_job_script_passes_on_its_own_time_if_that_is_one(tmp_path, script):
         command = ["bash", ROOT / f"jobs/{script}.sbatch", "fit.py"]
         words = subprocess.check_output(command, env=env | {"LEFT": left}, text=True)
         assert words.partition("--max-time ")[2] == (f"{left} fit.py\n" if left in times else "")
+
+
+def test_a_task_of_an_array_never_overwrites_a_siblings_run(tmp_path, monkeypatch):
+    def overwrite(array, job):
+        monkeypatch.setenv("SLURM_ARRAY_JOB_ID", str(array))
+        monkeypatch.setenv("SLURM_JOB_ID", str(job))
+        options = {"sampler": "mh", "draws": 2, "output": tmp_path / "fit.h5", "overwrite": True}
+        return mm.sample(mm.Model(gaussian, BOX), seed=job, **options).seed
+
+    assert overwrite(10, 11) == overwrite(10, 11) == 11
+    with pytest.raises(mm.InputError, match="another task of this array"):
+        overwrite(10, 12)
+    assert overwrite(20, 21) == 21

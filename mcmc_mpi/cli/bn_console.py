@@ -1,14 +1,12 @@
 """Run a command so that any name can be printed, and a signal ends it at once and cleanly."""
 
 import contextlib
-import functools
 import io
 import os
 import signal
 import sys
 import threading
 import time
-from argparse import Namespace
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -18,22 +16,18 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _TIME_TO_TIDY = 1.0  # Seconds.
 
 
-def command(function: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
+@contextlib.contextmanager
+def command() -> Iterator[None]:
     """There is nothing to save, so a signal just exits.
 
-    An exception could be swallowed inside the compiler, or leave other ranks waiting.
+    An exception could be swallowed inside an import or the compiler, or leave ranks waiting.
     """
-
-    @functools.wraps(function)
-    def run(options: Namespace) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            # What goes to a file or a pipe is UTF-8, as with -o.
-            encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
-            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-        with _handling(_exit):
-            function(options)
-
-    return run
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # What goes to a file or a pipe is UTF-8, as with -o.
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    with _handling(_exit):
+        yield
 
 
 def blocking() -> contextlib.AbstractContextManager[None]:
