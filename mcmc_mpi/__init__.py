@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mcmc_mpi.model.external import External
     from mcmc_mpi.model.model import Model
     from mcmc_mpi.run.sample import sample
+    from mcmc_mpi.storage.recovery import recover
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Result",
     "RunError",
     "load",
+    "recover",
     "sample",
 ]
 
@@ -30,6 +32,7 @@ _HOMES = {
     "Model": "model.model",
     "Result": "analysis.result",
     "load": "analysis.result",
+    "recover": "storage.recovery",
     "sample": "run.sample",
 }
 

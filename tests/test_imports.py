@@ -7,8 +7,8 @@ from tests.support import ROOT
 PACKAGE = ROOT / "mcmc_mpi"
 # A part imports only from those before it.
 LAYERS = [
-    *("errors", "arrays", "memory", "tables", "files", "lanes", "parallel", "storage", "model"),
-    *("samplers", "analysis", "bayesnet", "run", "examples", "cli", "__main__"),
+    *("errors", "arrays", "memory", "processes", "tables", "files", "lanes", "parallel", "storage"),
+    *("model", "samplers", "analysis", "bayesnet", "run", "examples", "cli", "__main__"),
 ]
 SHARED_WITH_BAYESNET = {
     *("errors", "arrays", "memory", "tables", "files", "lanes", "parallel", "bayesnet"),

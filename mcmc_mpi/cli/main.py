@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from mcmc_mpi.cli.parser import COMMANDS, build_parser
-from mcmc_mpi.errors import OUR_ERRORS, InputError, Interrupted
+from mcmc_mpi.errors import OUR_ERRORS, InputError, Interrupted, RunError
 from mcmc_mpi.parallel import launcher
 
 
@@ -62,6 +62,8 @@ def _attempt(arguments: list[str], began: float) -> tuple[int, BaseException | N
         return 128 + signal.SIGPIPE, None  # As for any filter whose reader has seen enough.
     except (*OUR_ERRORS, OSError) as error:
         return getattr(error, "status", 1), error
+    except MemoryError as error:
+        return 1, RunError(f"there is not enough memory{': ' * bool(str(error))}{error}")
     except KeyboardInterrupt:
         return 130, None
     finally:

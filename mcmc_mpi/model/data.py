@@ -37,6 +37,8 @@ def load_data(model: Model, path: str | None) -> Arrays | None:
     for series, key in model.observed.items():
         if key not in arrays:
             raise InputError(f"observed names {key!r}, which is not in the data")
+        if not arrays[key].size:
+            raise InputError(f"observed names {key!r}, which is empty")
         if series not in model.shaped_by_data and arrays[key].shape != model.derived[series]:
             raise InputError(f"observed needs data {key!r} with the shape of {series!r}")
     return arrays

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
@@ -11,9 +12,12 @@ import numpy as np
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.model.external import External
 from mcmc_mpi.model.priors import Priors, is_bounds
+from mcmc_mpi.tables import spreadsheet_text
 
 MAX_PARAMETERS = 2_000
 MAX_DERIVED_VALUES = 1_000_000
+MAX_AXES = 16
+_ELEMENT = re.compile(r"(.+)\[[\d,]+\]")
 
 
 class Model:
@@ -111,7 +115,8 @@ class Model:
         for name, shape in shapes.items():
             seen |= {f"{_as_stored(name)}_dim_{axis}" for axis in range(len(shape))}
         for name in [*self.names, *vectors, *self.derived]:
-            if _as_stored(name) in seen:
+            element = _ELEMENT.fullmatch(name)
+            if _as_stored(name) in seen or (element and self.derived.get(element[1])):
                 raise InputError(f"the name {name!r} is taken: rename that quantity")
             seen.add(_as_stored(name))
         for name in self.observed:
@@ -138,12 +143,16 @@ class Model:
 
 
 def _as_stored(name: str) -> str:
-    """The file cannot tell the two slashes apart."""
-    return name.replace("\N{DIVISION SLASH}", "/")
+    """The file cannot tell the two slashes apart, nor an export its own apostrophe."""
+    return spreadsheet_text(name.replace("\N{DIVISION SLASH}", "/"))
 
 
 def _shape(name: str, given: Any) -> tuple[int, ...]:
     shape = given if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(length, Integral) and int(length) > 0 for length in shape):
         raise InputError(f"derived quantity {name!r} needs a shape such as () or (10,): {given!r}")
+    if len(shape) > MAX_AXES:
+        raise InputError(
+            f"derived quantity {name!r} has {len(shape)} axes: the limit is {MAX_AXES}"
+        )
     return tuple(int(length) for length in shape)

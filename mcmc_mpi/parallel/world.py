@@ -117,7 +117,11 @@ class MpiWorld(World):
         except OUR_ERRORS as error:
             failure, shared = error, type(error)(str(error))
         except (Exception, SystemExit) as error:
-            text = str(error) if isinstance(error, OSError) else traceback.format_exc().rstrip()
+            text = (
+                str(error)
+                if isinstance(error, OSError | MemoryError)
+                else traceback.format_exc().rstrip()
+            )
             failure = shared = RunError(f"on rank {self.rank}: {text}")
         first = next(filter(None, self.gather_all(shared)), None)
         if first is not None:

@@ -8,15 +8,16 @@ from typing import Any
 
 import psutil
 
-from mcmc_mpi.arrays import join, scatter
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.model.calls import IDLE, CallLog, FailedCall
 from mcmc_mpi.model.external import External
 from mcmc_mpi.parallel.keeper import ChildDied
 from mcmc_mpi.parallel.runners import Message
+from mcmc_mpi.parallel.windows import shapes_of
 from mcmc_mpi.processes import SIGNAL_GRACE, is_stop_signal, memory_file
 from mcmc_mpi.run.isolation import Route
-from mcmc_mpi.run.jobs import Matrix, Order, Reply
+from mcmc_mpi.run.jobs import JobFile, Matrix, Order
 from mcmc_mpi.run.worker import KEEPING, READY
 
 _LONGEST_LOOK = 0.05
@@ -27,7 +28,7 @@ class Unfit(Exception):
 
 
 class ChildRunner:
-    """A `Runner`. The child gets a job's rows in a message, as a rank on another node does."""
+    """A `Runner`. The child works on a copy of the job's rows, so its death spoils nothing."""
 
     def __init__(
         self,
@@ -39,9 +40,11 @@ class ChildRunner:
     ) -> None:
         self._keepers, self._matrix, self._timeout = [route.keeper], matrix, timeout
         self._program, self._is_stopping = program, is_stopping
-        self._log_file = memory_file()
+        self._log_file, self._job_file = memory_file(), memory_file()
+        self._job = JobFile(self._job_file.fileno(), shapes_of(matrix.window.arrays), matrix.thin)
         self._log = CallLog(self._log_file.fileno())
-        self._files = [file.fileno() for file in (route.setup, self._log_file, route.data) if file]
+        files = route.setup, self._log_file, self._job_file, route.data
+        self._files = [file.fileno() for file in files if file]
         self._order: Order | None = None
         self.known: dict[int, Any] = {}  # The outcomes of this job's calls in children that died.
         self._ready = self._has_worked = self._has_shared = False
@@ -49,10 +52,7 @@ class ChildRunner:
         self._launch()
 
     def start(self, order: Message) -> None:
-        self._order, payload = Order.unpack(order)
-        if not self._matrix.with_root:
-            scatter(payload, self._matrix.inputs(self._order))
-        self.known = {}
+        self._order, self.known = self._matrix.receive(order), {}
         self._launch()
 
     def _launch(self) -> None:
@@ -60,15 +60,18 @@ class ChildRunner:
         self._log.reset()
         self._watched = IDLE
         if not keeper.has_child:
-            self._ready, self._has_shared = len(self._keepers) > 1, False
+            self._ready = len(self._keepers) > 1
             keeper.start_child([] if self._ready else self._files)
         if self._ready and order is not None:
-            order = order._replace(with_shared=order.with_shared or not self._has_shared)
-            keeper.send(pickle.dumps((self.known, order.pack() + join(self._matrix.inputs(order)))))
+            # A child that died may have written anywhere.
+            with_shared = order.with_shared or not self._has_shared or bool(self.known)
+            ours, theirs = self._matrix.workspace(order), self._job.workspace(order)
+            _copy(ours.inputs(with_shared), theirs.inputs(with_shared))
+            keeper.send(pickle.dumps((order, self.known)))
             self._has_shared = True
 
     def poll(self, timeout: float) -> Message | None:
-        """The reply still has the job's rows: pass it to `deliver`."""
+        """A reply counts once it has been passed to `deliver`."""
         keeper = self._keepers[-1]
         if not keeper.has_child:  # The run is stopping.
             time.sleep(timeout)
@@ -92,12 +95,10 @@ class ChildRunner:
         return None
 
     def deliver(self, reply: Message) -> Message:
-        if not self._matrix.with_root:
-            return reply
-        assert self._order is not None
-        payload = Reply.payload(reply)
-        scatter(payload, self._matrix.outputs(self._order))
-        return reply[: len(reply) - len(payload)]
+        order = self._order
+        assert order is not None
+        _copy(self._job.workspace(order).outputs(), self._matrix.workspace(order).outputs())
+        return reply + self._matrix.results(order)
 
     def _fail_to_start(self, cause: str) -> None:
         if self._has_worked:
@@ -147,3 +148,9 @@ class ChildRunner:
         for keeper in reversed(self._keepers):
             keeper.close()
         self._log_file.close()
+        self._job_file.close()
+
+
+def _copy(sources: list[Floats], destinations: list[Floats]) -> None:
+    for source, destination in zip(sources, destinations, strict=True):
+        destination[...] = source

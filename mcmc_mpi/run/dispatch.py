@@ -25,7 +25,7 @@ class Dispatcher:
         progress: Progress,
         with_root: list[bool],
     ) -> None:
-        self.crew, self._ledger, self._interrupts, self._progress = (
+        self.crew, self._ledger, self.interrupts, self._progress = (
             crew,
             ledger,
             interrupts,
@@ -43,7 +43,7 @@ class Dispatcher:
         self._have_shared.clear()
 
     def raise_if_stopped(self) -> None:
-        if reason := self._interrupts.reason() or self.crew.stop_request:
+        if reason := self.interrupts.reason() or self.crew.stop_request:
             raise Interrupted(f"stopped by {reason}")
 
     def run(
@@ -59,7 +59,9 @@ class Dispatcher:
             order = Order(job, kind, kept_from, reject, rank not in self._have_shared)
             self._orders[rank] = order
             self._have_shared.add(rank)
-            return order.pack() + (b"" if self._with_root[rank] else join(matrix.inputs(order)))
+            if self._with_root[rank]:
+                return order.pack()
+            return order.pack() + join(matrix.workspace(order).inputs(order.with_shared))
 
         def deal() -> None:
             if kept_from == NOT_KEEPING:
@@ -91,7 +93,7 @@ class Dispatcher:
         matrix = self._ledger.matrix
         matrix.window.sync()
         if not self._with_root[rank]:
-            scatter(payload, matrix.outputs(self._orders[rank]))
+            scatter(payload, matrix.workspace(self._orders[rank]).outputs())
         self.crew.dealer.finish(rank, job, reply.seconds, reply.done)
         self._usual_job = max(0.9 * self._usual_job, reply.seconds)
         return reply

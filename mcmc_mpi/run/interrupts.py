@@ -1,11 +1,12 @@
 """Turns signals and the time limit into a reason to stop, which the loop asks for."""
 
+import contextlib
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ class Interrupts:
         self.unwatched: World | None = None
         self.on_signal: Callable[[], None] = lambda: None  # Called within the loop.
         self._signal: tuple[str, float] | None = None
+        self._at_once = False
         self._usual: dict[signal.Signals, Any] = {}
         self._timers: dict[str, threading.Timer] = {}
 
@@ -56,6 +58,9 @@ class Interrupts:
             if number == signal.SIGINT and waited > _SECOND_CTRL_C:
                 raise KeyboardInterrupt  # The first one was not heard.
             self.on_signal()
+            if self._at_once:
+                self._at_once = False
+                raise Interrupted(f"stopped by {name}")
         elif world.size == 1:
             self.unwatched = None
             raise Interrupted(f"stopped by {name}")
@@ -67,6 +72,18 @@ class Interrupts:
             world.abort(Interrupted.status)
         else:
             self._stop_after(_PATIENCE, name)
+
+    @contextlib.contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For long work that never asks, and can be undone: a stop raises wherever it is."""
+        try:
+            self._at_once = True
+            if self._signal is None:
+                yield
+        finally:
+            self._at_once = False
+            if self._signal is not None:  # Also where the work has swallowed the first one.
+                raise Interrupted(f"stopped by {self._signal[0]}")
 
     def limit_time(self, seconds: float) -> None:
         """Leave time to save and exit."""

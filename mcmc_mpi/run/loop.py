@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from mcmc_mpi.analysis.verdict import Assessment
+from mcmc_mpi.arrays import assign
 from mcmc_mpi.errors import InputError, Interrupted, ModelError, RunError
 from mcmc_mpi.lanes.streams import keyed_generator, seed_streams
 from mcmc_mpi.model.model import Model
@@ -24,6 +25,7 @@ from mcmc_mpi.storage.status import Status
 from mcmc_mpi.tables import printable
 
 _SURVEY_POINTS, _SURVEY_SHARE = 200, 0.02  # The most, and as a share of the calls of warm-up.
+_LARGE_STATE = 2**26  # Bytes. Below that, adapting takes about a second at most.
 _SURVEY_KEY = 2**32 - 3
 
 
@@ -192,8 +194,23 @@ class Loop:
         self._advance(step, ADVANCE)
         if step == end:
             with self._progress.waiting_for("adapting the proposal (the first run also compiles)"):
-                upcoming = self._sampler.adapt(self._ledger.state, step)
+                upcoming = self._adapt(step)
             self._begin_round(step, upcoming)
+
+    def _adapt(self, step: int) -> Round:
+        """With a large state that can take many seconds, so a stop cuts it short and undoes it."""
+        state, matrix = self._ledger.state, self._ledger.matrix
+        if self._plan.header.state_bytes < _LARGE_STATE:
+            return self._sampler.adapt(state, step)
+        private = {name: array.copy() for name, array in state.private.items()}
+        try:
+            with self._dispatcher.interrupts.at_once():
+                return self._sampler.adapt(state, step)
+        except Interrupted:
+            assign(state.chains, matrix.chains)
+            assign(state.shared, matrix.shared)
+            assign(state.private, private)
+            raise
 
     def _warm_up(self) -> None:
         while self._status.warmup_steps is None:

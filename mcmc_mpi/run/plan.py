@@ -31,7 +31,7 @@ class Plan:
     pool: Floats | None = None  # Draws to try in turn, where `initial` is their first rows.
 
 
-def make_plan(model: Model, settings: Settings, stored: Stored | None) -> Plan:
+def make_plan(model: Model, settings: Settings, stored: Stored | None, ranks_on_node: int) -> Plan:
     initial = Initial() if settings.initial is None else read_initial(settings, model, stored)
     points = initial.points
     chains = (settings.chains or DEFAULT_CHAINS) if points is None else len(points)
@@ -61,7 +61,8 @@ def make_plan(model: Model, settings: Settings, stored: Stored | None) -> Plan:
     except MemoryError:
         raise InputError("the chains' state does not fit in memory: use fewer --chains") from None
     header.state = [[name, array.dtype.str, list(array.shape)] for name, array in arrays.items()]
-    check_sizes(header, settings, stored)
+    del arrays  # `ulimit -v` would count them beside the real ones.
+    check_sizes(header, settings, stored, ranks_on_node)
     settings.initial = None  # It may be large, or not picklable.
     return Plan(settings, header, points, initial.pool)
 

@@ -11,6 +11,7 @@ from mcmc_mpi.errors import InputError
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.run.settings import flag
 from mcmc_mpi.storage.layout import Header
+from mcmc_mpi.storage.medium import Damaged
 from mcmc_mpi.storage.reader import Stored
 
 _CHOICE = "Choose another --output, or replace it with --overwrite."
@@ -25,7 +26,8 @@ def open_existing(path: Path, overwrite: bool) -> Stored | None:
     try:
         stored = Stored.open(path)
     except InputError as error:
-        if overwrite:
+        # A requeued job's damaged file is probably its own work.
+        if overwrite and not (requeued and isinstance(error, Damaged)):
             return None
         raise InputError(f"{error}. {_CHOICE}") from None
     ours = stored.header.slurm_job == os.environ.get("SLURM_JOB_ID")
@@ -37,6 +39,11 @@ def open_existing(path: Path, overwrite: bool) -> Stored | None:
                 "the task's index, in --output"
             )
         return None
+    try:
+        stored.verify()
+    except BaseException:
+        stored.close()
+        raise
     return stored
 
 

@@ -140,14 +140,15 @@ class Run:
     def _set_up_and_run(self, unattended: bool) -> None:
         world = self._world
         world.on_all(self._check_model)
-        plan = world.from_root(self._decide)
+        neighbours = world.node.size if isinstance(world, MpiWorld) else 1
+        plan = world.from_root(lambda: self._decide(neighbours))
         settings, header = plan.settings, plan.header
         model = self._model = world.on_all(lambda: self._same_model(plan))
         sampler, data = world.on_all(lambda: build_sampler(model, header)), self._share_data()
         shapes = world.on_all(lambda: Matrix.shapes(allocate(sampler), header))
         self._window = Window(world, shapes)
         matrix = Matrix(self._window, header)
-        with_root = world.gather_all(matrix.with_root)
+        with_root = world.gather_all(matrix.window.with_root)
         batch, cores = header.settings["batch"], world.cores()
         dealer = Dealer(header.chains, world.size, cores, settings.schedule, batch or 1)
         self._announce(plan, cores, dealer.ranks)
@@ -156,13 +157,17 @@ class Run:
             self._interrupts.unwatched = None  # Compiling ends soon, and a script wants its result.
         with self._progress.waiting_for("compiling (the sampler's kernels only on the first run)"):
             stepper = world.on_all(
-                lambda: Stepper(sampler, self._evaluator(plan, sampler, data), matrix)
+                lambda: Stepper(
+                    sampler, self._evaluator(plan, sampler, data), matrix.workspace, matrix.thin
+                )
             )
             world.on_root(stepper.compile)  # The others then find the kernels on disk.
             self._cleanup.enter_context(_shared_cpu())
             works = world.rank < dealer.ranks
             supervisor = world.on_all(
-                lambda: self._supervise(plan, stepper, data, works=works, unattended=unattended)
+                lambda: self._supervise(
+                    plan, stepper, matrix, data, works=works, unattended=unattended
+                )
             )
         self._interrupts.on_signal, self._guard.explain = (
             supervisor.interrupt,
@@ -190,6 +195,7 @@ class Run:
         self,
         plan: Plan,
         stepper: Stepper,
+        matrix: Matrix,
         data: SharedData | Arrays | None,
         *,
         works: bool,
@@ -201,7 +207,7 @@ class Run:
             self._cleanup.callback(model.program.close)
         setup = Setup(
             plan.header,
-            shapes_of(stepper.matrix.window.arrays),
+            shapes_of(matrix.window.arrays),
             stepper.evaluator.capacity,
             timed=settings.timeout is not None,
             restarts_often=settings.on_error == "reject",
@@ -212,7 +218,7 @@ class Run:
         keen = setup.timed or setup.restarts_often or bool(model.isolate)
         routes, reasons = self._isolation.routes(setup, data, keen), self._isolation.reasons
         supervisor = Supervisor(
-            world, stepper, settings.timeout, routes, reasons, self._progress.say
+            world, stepper, matrix, settings.timeout, routes, reasons, self._progress.say
         )
         self._supervisor = supervisor
         self._cleanup.callback(supervisor.close)
@@ -226,7 +232,7 @@ class Run:
         if not isinstance(self._model, Model):
             raise InputError("sample needs a Model: wrap the function in mcmc_mpi.Model(...)")
 
-    def _decide(self) -> Plan:
+    def _decide(self, ranks_on_node: int) -> Plan:
         settings = Settings.checked(self._options)
         if settings.timeout is not None and self._model.isolate is False:
             raise InputError("--timeout needs a child process, but the model says isolate=False")
@@ -246,7 +252,7 @@ class Run:
         observed = observations(self._model, self._arrays)
         self._observed = {name: values.copy() for name, values in observed.items()}
         model = self._model.with_shapes({name: values.shape for name, values in observed.items()})
-        plan = make_plan(model, settings, self._stored)
+        plan = make_plan(model, settings, self._stored, ranks_on_node)
         self._source = source_fingerprints(model) if settings.output else {}
         plan.header.model |= {"data": data_fingerprints, "source": self._source}
         if self._stored is not None and resume.never_started(self._stored):

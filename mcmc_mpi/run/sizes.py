@@ -29,9 +29,9 @@ def working_memory(header: Header, ranks_on_node: int = 1) -> int:
     ring = 2 * block_length(header.draw_bytes) * header.draw_bytes
     window = sizes["chains"] + sizes["shared"] + ring
     at_work = min(header.chains, ranks_on_node * (header.settings["batch"] or _LARGEST_PACK))
-    # A kernel copies its chains, and so does a rank that may have to repeat a job.
+    # A kernel copies its chains, and so does a rank for the model's process.
     advancing = 2 * at_work * sizes["chains"] // header.chains
-    adapting = _MATRICES * 8 * len(header.model["priors"]) ** 2
+    adapting = _MATRICES * 8 * len(header.model["priors"]) ** 2 + sizes["private"]
     saving = ring
     return header.state_bytes + window + max(advancing, adapting) + saving + _KERNELS_BYTES
 

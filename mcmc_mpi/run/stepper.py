@@ -3,18 +3,18 @@
 import collections
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays, Floats, join, rows, scatter
+from mcmc_mpi.arrays import Arrays, Floats, rows
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.model.evaluator import Evaluator
 from mcmc_mpi.model.target import HURRY, STEPS_TAKEN, evaluate_places
 from mcmc_mpi.parallel.dealing import Job
-from mcmc_mpi.parallel.runners import Message
 from mcmc_mpi.processes import SIGNAL_GRACE
-from mcmc_mpi.run.jobs import ADVANCE, NOT_KEEPING, START, Matrix, Order, Reply
+from mcmc_mpi.run.jobs import ADVANCE, NOT_KEEPING, START, Order, Reply, Workspace
 from mcmc_mpi.samplers.contract import Sampler, Stretch
 from mcmc_mpi.storage.status import Tally
 
@@ -24,25 +24,27 @@ OVERDUE = 1.0  # Seconds after which a job ends at its next step, so that its wo
 class Stepper:
     """Carries out orders, wherever the supervisor runs it."""
 
-    def __init__(self, sampler: Sampler, evaluator: Evaluator, matrix: Matrix) -> None:
-        self._sampler, self.evaluator, self.matrix = sampler, evaluator, matrix
+    def __init__(
+        self,
+        sampler: Sampler,
+        evaluator: Evaluator,
+        workspace: Callable[[Order], Workspace],
+        thin: int,
+    ) -> None:
+        self._sampler, self.evaluator = sampler, evaluator
+        self._workspace, self._thin = workspace, thin
         self._jobs = collections.Counter[tuple[int, int]]()
 
     def compile(self) -> None:
         """Load the kernels now, so that no job is slowed."""
-        nothing = slice(0, 0)
-        stretch = Stretch(0, 0, 1, 1, self.matrix.ring[nothing], 0)
-        chains, target = rows(self.matrix.chains, nothing), self.evaluator.target
-        self._sampler.advance(chains, self.matrix.shared, target, stretch)
+        space = self._workspace(Order(Job(0, 0, 0, 0), ADVANCE, NOT_KEEPING, False, False))
+        stretch, target = Stretch(0, 0, 1, 1, space.ring, 0), self.evaluator.target
+        self._sampler.advance(space.chains, space.shared, target, stretch)
         evaluate_places(target, 0)
 
-    def __call__(self, message: Message, known: dict[int, Any] | None = None) -> bytes:
-        """`known` is given in a process that may die; see `Calls.begin`."""
-        began = time.perf_counter()
-        order, payload = Order.unpack(message)
-        matrix, evaluator = self.matrix, self.evaluator
-        if not matrix.with_root:
-            scatter(payload, matrix.inputs(order))
+    def __call__(self, order: Order, known: dict[int, Any] | None = None) -> bytes:
+        """Returns the reply. `known` is given in a process that may die; see `Calls.begin`."""
+        began, evaluator = time.perf_counter(), self.evaluator
         evaluator.begin(reject=order.reject, seconds=0 if known else OVERDUE)
         evaluator.calls.begin(known or {}, journal=known is not None and order.reject)
         self._ask_for_witnesses(order)
@@ -55,7 +57,7 @@ class Stepper:
         elif evaluator.error is not None and not evaluator.calls.cancelled:
             raise evaluator.error
         self._await_stop_signal(reply)
-        return reply.pack() + (b"" if matrix.with_root else join(matrix.outputs(order)))
+        return reply.pack()
 
     def log_likelihood_at(self, x: Floats) -> float:
         """One call, outside any job. A failure gives -inf."""
@@ -75,16 +77,17 @@ class Stepper:
     def _work(self, order: Order) -> list[Job]:
         """Pack after pack. Returns what was done: the whole job, unless it became overdue."""
         evaluator, job, tally = self.evaluator, order.job, self.evaluator.target.tally
-        shift = self.matrix.rows(order).start - job.first
+        space = self._workspace(order)
         for first in range(job.first, job.stop, evaluator.capacity):
             stop = min(first + evaluator.capacity, job.stop)
-            pack = rows(self.matrix.chains, slice(first + shift, stop + shift))
+            some = slice(first - job.first, stop - job.first)
+            pack = rows(space.chains, some)
             evaluator.first_chain = first
             if order.kind == START and first == 0 and pack["log_likelihood"][0] == -math.inf:
                 evaluator.check_bounds(pack["x"][0])
             if order.kind == ADVANCE:
-                stretch = self._stretch(order, first + shift)
-                self._sampler.advance(pack, self.matrix.shared, evaluator.target, stretch)
+                stretch = self._stretch(order, space.ring[some], space.slots.start)
+                self._sampler.advance(pack, space.shared, evaluator.target, stretch)
             elif evaluator.error is None:
                 self._evaluate(pack)
             if taken := int(tally[STEPS_TAKEN]):
@@ -102,13 +105,12 @@ class Stepper:
         for name in "log_prior", "log_likelihood", "derived":
             pack[name][wanted] = getattr(target, name)[:count][wanted]
 
-    def _stretch(self, order: Order, first: int) -> Stretch:
-        job, thin = order.job, self.matrix.thin
+    def _stretch(self, order: Order, draws: Floats, slot: int) -> Stretch:
+        job, thin = order.job, self._thin
         steps = job.end - job.step
         keeping = order.kept_from != NOT_KEEPING
         until_kept = thin - (job.step - order.kept_from) % thin if keeping else steps + 1
-        draws = self.matrix.ring[first : first + self.evaluator.capacity]
-        return Stretch(job.step, steps, until_kept, thin, draws, self.matrix.slots(order).start)
+        return Stretch(job.step, steps, until_kept, thin, draws, slot)
 
     def _await_stop_signal(self, reply: Reply) -> None:
         """A signal may reach a simulator before its rank. Give it time to void this reply."""

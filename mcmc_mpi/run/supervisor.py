@@ -15,7 +15,7 @@ from mcmc_mpi.parallel.world import World
 from mcmc_mpi.processes import descendants, kill_all
 from mcmc_mpi.run.child import ChildRunner, Unfit
 from mcmc_mpi.run.isolation import Route
-from mcmc_mpi.run.jobs import Reply
+from mcmc_mpi.run.jobs import Matrix, Reply
 from mcmc_mpi.run.resume import agree
 from mcmc_mpi.run.stepper import OVERDUE, Stepper
 
@@ -35,13 +35,14 @@ class Supervisor:
         self,
         world: World,
         stepper: Stepper,
+        matrix: Matrix,
         timeout: float | None,
         routes: Iterator[Route],
         reasons: list[str],
         say: Callable[[str], None],
     ) -> None:
         self._stepper, self._timeout, self._evaluator = stepper, timeout, stepper.evaluator
-        self._routes, self._reasons, self._say = routes, reasons, say
+        self._matrix, self._routes, self._reasons, self._say = matrix, routes, reasons, say
         self._model, self._calls = self._evaluator.model, self._evaluator.calls
         linked, in_rank = self._evaluator.is_linked, self._model.isolate is False
         self._may_isolate = not (linked or in_rank)
@@ -69,7 +70,7 @@ class Supervisor:
         if route := next(self._routes, None):
             self._runner = ChildRunner(
                 route,
-                self._stepper.matrix,
+                self._matrix,
                 self._timeout,
                 self._model.program,
                 lambda: self._stopping,
@@ -82,11 +83,15 @@ class Supervisor:
         self._say(f"note: the model runs in the rank's process, where a crash ends the run: {why}")
 
     def start(self, order: Message) -> None:
-        self._stepper.matrix.window.sync()
+        self._matrix.window.sync()
         self._order, self._since = order, time.monotonic()
         if self._runner is None:
-            self._runner = (InlineRunner if self._inline else ThreadRunner)(self._stepper)
+            self._runner = (InlineRunner if self._inline else ThreadRunner)(self._work_here)
         self._runner.start(order)
+
+    def _work_here(self, message: Message) -> Message:
+        order = self._matrix.receive(message)
+        return self._stepper(order) + self._matrix.results(order)
 
     def poll(self, timeout: float) -> Message | None:
         runner = self._runner
@@ -109,7 +114,7 @@ class Supervisor:
             if self._evaluator.is_linked and time.monotonic() - self._since > OVERDUE:
                 self._evaluator.hurry()  # Python calls watch the clock themselves.
             return None
-        self._stepper.matrix.window.sync()
+        self._matrix.window.sync()
         if self._may_isolate and not self.is_isolated and not self._stopping:
             done = Reply.unpack(reply)[0]
             if done.seconds > SLOW_CALL * done.tally.calls > 0 and not done.error:

@@ -22,9 +22,8 @@ from mcmc_mpi.parallel import launcher
 from mcmc_mpi.parallel.forking import obstacle_to_forking
 from mcmc_mpi.parallel.keeper import keep
 from mcmc_mpi.parallel.shared_data import SharedData
-from mcmc_mpi.parallel.windows import Shapes, Window
-from mcmc_mpi.parallel.world import World
-from mcmc_mpi.run.jobs import Matrix
+from mcmc_mpi.parallel.windows import Shapes
+from mcmc_mpi.run.jobs import JobFile
 from mcmc_mpi.run.plan import build_sampler
 from mcmc_mpi.run.stepper import Stepper
 from mcmc_mpi.storage.layout import Header
@@ -44,22 +43,22 @@ class Setup:
     restarts_often: bool
     one_thread: bool
     float_errors: Any
-    data: Shapes | None = None  # Of the third file, where the data is not inherited.
+    data: Shapes | None = None  # Of the fourth file, where the data is not inherited.
     scratch: Path | None = None
 
 
 def live(
     connection: Connection, files: list[int], model: Model | None = None, data: Arrays | None = None
 ) -> None:
-    """`files` are the set-up, the log of calls and perhaps the data."""
+    """`files` are the set-up, the log of calls, the job and perhaps the data."""
     try:
         with open(files[0], "rb") as file:
             file.seek(0)
             setup: Setup = pickle.load(file)
             model = (model or _load(file)).with_shapes(setup.header.derived)
         if setup.data is not None:
-            data = SharedData(open(files[2], "rb"), setup.data).arrays  # noqa: SIM115
-        stepper = _build(setup, model, data, CallLog(files[1]))
+            data = SharedData(open(files[3], "rb"), setup.data).arrays  # noqa: SIM115
+        stepper = _build(setup, model, data, CallLog(files[1]), files[2])
     except (Exception, SystemExit) as error:
         connection.send_bytes(f"{type(error).__name__}: {error}".encode(errors="replace"))
         return
@@ -89,14 +88,15 @@ def _silence() -> Iterator[None]:
         yield
 
 
-def _build(setup: Setup, model: Model, data: Arrays | None, log: CallLog) -> Stepper:
+def _build(setup: Setup, model: Model, data: Arrays | None, log: CallLog, job: int) -> Stepper:
     if model.program is not None:
         model.program.home, model.program.ends_leftovers = setup.scratch, True
     np.seterr(**setup.float_errors)
     given = None if model.data is None else as_named_tuple(data or {})
     evaluator = Evaluator(model, given, setup.capacity, link=False, log=log)
-    matrix = Matrix(Window(World(), setup.matrix), setup.header, one_job=True)
-    stepper = Stepper(build_sampler(model, setup.header), evaluator, matrix)
+    thin = setup.header.settings["thin"]
+    workspace = JobFile(job, setup.matrix, thin).workspace
+    stepper = Stepper(build_sampler(model, setup.header), evaluator, workspace, thin)
     stepper.compile()
     if setup.one_thread:
         threadpoolctl.threadpool_limits(1)
@@ -109,7 +109,6 @@ def _serve(connection: Connection, stepper: Stepper, setup: Setup) -> None:
     log = stepper.evaluator.calls.log
     with log.showing_compilation() if setup.timed else contextlib.nullcontext():
         while True:
-            known, order = pickle.loads(connection.recv_bytes())
-            reply = stepper(order, known)
+            reply = stepper(*pickle.loads(connection.recv_bytes()))
             launcher.flush_output()
             connection.send_bytes(reply)

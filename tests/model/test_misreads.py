@@ -109,6 +109,15 @@ def test_the_share_of_the_prior_that_fails_is_reported(edge, share):
     assert abs(float(percent) / 100 - share) < 4 * (share * (1 - share) / int(draws)) ** 0.5
 
 
-def test_names_that_the_file_would_confuse_are_refused():
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("a/b", "a\N{DIVISION SLASH}b"),
+        ("a/b", "a\N{DIVISION SLASH}b_dim_0"),
+        ("a", "a[1]"),
+        ("=a", "'=a"),
+    ],
+)
+def test_names_that_the_file_or_an_export_would_confuse_are_refused(first, second):
     with pytest.raises(mm.InputError, match="is taken"):
-        mm.Model(gaussian, {"a/b": (0, 1), "a\N{DIVISION SLASH}b": (0, 1)})
+        mm.Model(gaussian, {second: (0, 1)}, derived={first: 2})

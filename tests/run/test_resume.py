@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import signal
+import time
 
 import arviz as az
 import numba
@@ -14,7 +15,7 @@ import xarray as xr
 import mcmc_mpi as mm
 from mcmc_mpi.run import stopping
 from mcmc_mpi.run.dispatch import Dispatcher
-from mcmc_mpi.samplers import SAMPLERS
+from mcmc_mpi.samplers import SAMPLERS, sampler_class
 from mcmc_mpi.storage import layout, writer
 from tests.support import BOX, assert_same_run, gaussian
 
@@ -197,3 +198,21 @@ def test_a_full_disk_is_a_resumable_error(path, monkeypatch):
             mm.sample(MODEL, output=path, **options)
     assert os.listdir(path.parent) == ["fit.h5"] and mm.load(path).draws.shape == (5, 50, 3)
     assert_same_run(mm.sample(MODEL, output=path, **options), mm.sample(MODEL, **options))
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_signal_cuts_adapting_short_and_leaves_no_trace(sampler, path, monkeypatch):
+    options = SHORT | {"sampler": sampler, "warmup": 150}
+    whole, kind = mm.sample(MODEL, **options), sampler_class(sampler)
+    adapt = kind.adapt
+
+    def interrupted(*arguments):
+        adapt(*arguments)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(3600)
+
+    with monkeypatch.context() as patch, pytest.raises(mm.Interrupted, match="SIGTERM"):
+        patch.setattr("mcmc_mpi.run.loop._LARGE_STATE", 0)
+        patch.setattr(kind, "adapt", interrupted)
+        mm.sample(MODEL, output=path, **options)
+    assert_same_run(whole, mm.sample(MODEL, output=path, **options))
