@@ -52,13 +52,18 @@ class CallLog:
     def write(self, number: int, outcome: Any) -> bool:
         """False if the journal is full, or the outcome is no number."""
         length = self.shown[_JOURNAL_LENGTH]
-        with contextlib.suppress(Exception):
-            entry = pickle.dumps((number, outcome))
+        try:
+            # NumPy's scalars take ten times as long to pickle.
+            entry = pickle.dumps(
+                (number, float(outcome) if isinstance(outcome, float) else outcome)
+            )
             fits = length + len(entry) <= _JOURNAL_BYTES
-            if fits and os.pwrite(self._file, entry, _SHOWN_BYTES + length) == len(entry):
-                self.shown[_JOURNAL_LENGTH] = length + len(entry)
-                return True
-        return False
+            if not fits or os.pwrite(self._file, entry, _SHOWN_BYTES + length) < len(entry):
+                return False
+        except Exception:
+            return False
+        self.shown[_JOURNAL_LENGTH] = length + len(entry)
+        return True
 
     def outcomes(self) -> dict[int, Any]:
         """What the calls gave before their process died."""

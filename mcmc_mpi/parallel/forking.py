@@ -64,7 +64,9 @@ def _target_of(thread: threading.Thread) -> str:
 
 
 def _native_threads() -> bool:
-    known = {thread.native_id for thread in threading.enumerate()}
+    # In a fork, `threading` may still give the main thread the id that it had in the parent.
+    others = (one for one in threading.enumerate() if one is not threading.current_thread())
+    known = {threading.get_native_id(), *(thread.native_id for thread in others)}
     tasks = Path("/proc/self/task")
     if not tasks.is_dir():
         return bool(psutil.Process().num_threads() > len(known))

@@ -149,6 +149,16 @@ def test_a_copy_has_what_was_set_in_a_module_or_else_is_not_used(tmp_path):
     assert "needs a process of its own" in after and "its copy gives" in after
 
 
+def test_a_copy_is_loaded_once_however_often_it_crashes(tmp_path):
+    (tmp_path / "library.py").write_text("open('imports', 'a').write('.')")
+    model = """
+        import library
+        check(lambda x: os._exit(0) if x[0] > 1 and library else cut(x), on_error="reject")
+    """
+    script(tmp_path, A_THREAD, model)
+    assert (tmp_path / "imports").read_text() == ".."
+
+
 def test_a_file_whose_model_cannot_be_copied_is_imported_again(tmp_path):
     model = """
         from concurrent.futures import ThreadPoolExecutor
