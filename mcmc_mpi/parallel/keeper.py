@@ -178,10 +178,15 @@ def keep(connection: Connection, life: Life) -> None:
 def _keep(control: socket.socket, life: Life) -> None:
     processes.name_process("mcmc-keeper")  # `killall python` then leaves it to clear up.
     processes.adopt_orphans()
-    for number in processes.STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     parent, child = os.getppid(), 0
+
+    def pass_on(number: int, _: object) -> None:
+        if os.getppid() == parent:
+            os.kill(parent, number)  # The rank decides.
+
+    for number in processes.STOP_SIGNALS:
+        signal.signal(number, pass_on)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         while os.getppid() == parent:
             order, files = None, list[int]()
