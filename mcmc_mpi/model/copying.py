@@ -1,7 +1,7 @@
 """Carries a model into a new interpreter, where a fork of this one would not be whole.
 
 The functions and variables of the script or notebook, and of the model's own file, travel by value.
-Other modules are imported again, and may lose what was set in them: such a copy has to be checked.
+Other modules are imported again, and may lose what was set in them: a copy has to be checked.
 """
 
 import collections
@@ -12,7 +12,9 @@ import importlib.util
 import os
 import pickle
 import sys
+import warnings
 from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any, NamedTuple
 
@@ -20,6 +22,7 @@ import cloudpickle
 import numpy as np
 
 from mcmc_mpi.arrays import size_text
+from mcmc_mpi.model import reducers
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.model.module_state import restore, variables_of
 from mcmc_mpi.model.sources import file_of, function_of, is_users, users_modules
@@ -70,7 +73,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._by_value = by_value
         self.defined: list[Any] = []  # Top-level functions and classes that went by value.
         self.imported: set[str] = set()
-        self.exact = True
+        self.self_contained = True
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, np.ndarray):
@@ -79,7 +82,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             used = [name for name in thing.co_names if name in sys.modules]
         elif isinstance(thing, ModuleType):
             used = [thing.__name__]
-            self.exact &= thing.__name__ not in self._by_value
+            self.self_contained &= thing.__name__ not in self._by_value
         else:
             used = [getattr(thing if callable(thing) else type(thing), "__module__", None) or ""]
             is_named = isinstance(thing, FunctionType | type) and thing.__qualname__.isidentifier()
@@ -88,18 +91,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         for name in set(used) - self._by_value - {""}:
             self._note_import(name)
         if isinstance(thing, functools._lru_cache_wrapper) and used[0] in self._by_value:
-            return _cached, (thing.__wrapped__, thing.cache_parameters())
-        return super().reducer_override(thing)
+            return reducers.reduce_cached(thing)
+        return reducers.reduce(thing) or super().reducer_override(thing)
 
     def _note_import(self, name: str) -> None:
         if name not in self.imported:
             self.imported.add(name)
             _check_for_mpi(name)
-            self.exact &= name.partition(".")[0] in _STATELESS and not is_users(name)
-
-
-def _cached(function: Any, options: dict[str, Any]) -> Any:
-    return functools.lru_cache(**options)(function)
+            self.self_contained &= _is_stateless(name)
 
 
 def _check_for_mpi(module: str) -> None:
@@ -112,7 +111,7 @@ def _check_for_mpi(module: str) -> None:
 
 
 def writers(model: Model, folder: str, *, keen: bool) -> Iterator[Callable[[IO[bytes]], bool]]:
-    """Each stores the model in a file, or raises, and tells whether the result is sure to be exact.
+    """Each stores the model in a file, or raises, and tells whether it is self-contained.
 
     `keen` allows running the model's file a second time, in `folder`, with whatever that sets off.
     """
@@ -137,7 +136,26 @@ def _write_copy(model: Model, by_value: set[str], file: IO[bytes]) -> bool:
         pickler.dump(model)
         pickler.dump(variables_of(pickler.imported, skipped=by_value))
         pickler.dump(list(pickler.defined))
-    return pickler.exact
+    pickle.dump(_interpreter(by_value), file)
+    return pickler.self_contained
+
+
+def _interpreter(by_value: set[str]) -> tuple[int, list[Any], dict[str, dict[str, Any]]]:
+    """Its recursion limit, its warnings filters, and where the copied modules came from."""
+    filters = [one for one in warnings.filters if _is_stateless(one[2].__module__)]
+    origins = {}
+    for name in by_value:
+        module = sys.modules[name]
+        spec = getattr(module, "__spec__", None)
+        origins[name] = {
+            "__spec__": spec and ModuleSpec(spec.name, None),
+            "__file__": file_of(module),
+        }
+    return sys.getrecursionlimit(), filters, origins
+
+
+def _is_stateless(module: str) -> bool:
+    return module.partition(".")[0] in _STATELESS and not is_users(module)
 
 
 def _read_copy(file: IO[bytes]) -> Model:
@@ -147,6 +165,12 @@ def _read_copy(file: IO[bytes]) -> Model:
     for thing in unpickler.load():  # The model's own `multiprocessing` looks them up by name.
         module = sys.modules.setdefault(thing.__module__, ModuleType(thing.__module__))
         setattr(module, thing.__name__, thing)
+    recursion_limit, filters, origins = pickle.load(file)
+    sys.setrecursionlimit(recursion_limit)
+    warnings.resetwarnings()
+    warnings.filters.extend(filters)  # type: ignore[attr-defined]
+    for name in origins.keys() & sys.modules.keys():  # A spawned pool imports them from there.
+        vars(sys.modules[name]).update(origins[name])
     return model
 
 

@@ -36,8 +36,6 @@ from mcmc_mpi.processes import is_stop_signal
 from mcmc_mpi.storage.status import Incident
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-# Exceptions that follow from the parameters. A crash, a time-out or a program may not recur.
-_REPEATABLE = (ValueError, ArithmeticError, AssertionError)
 _OUT_OF_BOUNDS = (
     "Compiled code does not check its indices, and would have gone on with whatever lies there. "
     "To see the line, run it with NUMBA_DISABLE_JIT=1."
@@ -54,6 +52,7 @@ class Evaluator:
         self.calls = Calls(model.log_likelihood, data, log or CallLog())
         self._data = data
         self.first_chain = 0
+        self.probing = False  # The points are no chain's, so +inf is only a failure.
         self.incidents: list[Incident] = []
         self.signalled = False  # A failure looks like the work of a signal that stops the job.
         self.error: BaseException | None = None
@@ -232,9 +231,12 @@ class Evaluator:
         log_likelihood = self.target.log_likelihood
         for place, value in enumerate(log_likelihood[:places].tolist()):
             if math.isnan(value):
+                self.witnesses.note_lost(place, repeatable=True)
                 self._record(NANS, "nan", place, str)
             elif value == RAISED and self.is_linked:
                 self._explain_compiled_failure(place)
+            elif value >= RAISED and self.probing:
+                self._fail(place, FailedCall("It returned +inf."))
             elif value >= RAISED:
                 raise self._error(place, "returned +inf, which is not a log density,")
             else:
@@ -256,7 +258,8 @@ class Evaluator:
 
     def _fail(self, place: int, error: BaseException) -> None:
         self.signalled |= is_stop_signal(getattr(error, "returncode", None))
-        self.witnesses.note_failure(place, repeatable=isinstance(error, _REPEATABLE))
+        # A crash or a time-out says little about the parameters, and is dear to repeat.
+        self.witnesses.note_lost(place, repeatable=not isinstance(error, FailedCall))
         self._record(FAILURES, "failure", place, lambda: describe(error))
         if self.calls.cancelled or not self._reject:
             raise self._error(place, "failed", describe(error))

@@ -14,18 +14,18 @@ class Witnesses:
     def __init__(self, target: Target) -> None:
         self._target, self._tally = target, target.tally
         self._found: list[Witness] = []
-        self._failed: dict[bytes, bool] = {}
+        self._lost: dict[bytes, bool] = {}
 
     def want_more(self) -> None:
         self._tally[[WANTS_FINITE, WANTS_ZERO]] = _AT_A_TIME
 
     def take(self) -> list[Witness]:
-        found, self._found, self._failed = self._found, [], {}
+        found, self._found, self._lost = self._found, [], {}
         return found
 
-    def note_failure(self, place: int, *, repeatable: bool) -> None:
+    def note_lost(self, place: int, *, repeatable: bool) -> None:
         if self._tally[WANTS_ZERO]:
-            self._failed[self._target.x[:, place].tobytes()] = repeatable
+            self._lost[self._target.x[:, place].tobytes()] = repeatable
 
     def look(self, places: int) -> None:
         target = self._target
@@ -33,7 +33,7 @@ class Witnesses:
             wish = WANTS_FINITE if value > -math.inf else WANTS_ZERO
             if self._tally[wish] and target.log_prior[place] > -math.inf:
                 x, kind = target.x[:, place], "finite" if wish == WANTS_FINITE else "zero"
-                repeatable = self._failed.pop(x.tobytes(), None)
+                repeatable = self._lost.pop(x.tobytes(), None)
                 if repeatable is not False:
-                    self._found.append(Witness("raised" if repeatable else kind, x.tolist(), value))
+                    self._found.append(Witness("lost" if repeatable else kind, x.tolist(), value))
                     self._tally[wish] -= 1

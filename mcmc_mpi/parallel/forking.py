@@ -6,8 +6,10 @@ import os
 import sys
 import threading
 import time
+import traceback
 import warnings
 from pathlib import Path
+from types import FrameType
 
 import psutil
 import threadpoolctl
@@ -15,7 +17,7 @@ import threadpoolctl
 from mcmc_mpi.parallel import launcher
 
 # Threads that no model depends on. Any other one rules a fork out.
-_IDLE_PYTHON_THREADS = ("ipykernel", "IPython", "tqdm")
+_IDLE_PYTHON_THREADS = ("ipykernel", "IPython", "tqdm", "debugpy", "_pydevd", "pydevd", "execnet")
 _IDLE_NATIVE_THREADS = ("ZMQbg/", "jemalloc_bg_thd")
 _OPENMP_PAUSE_SOFT = 1
 
@@ -29,9 +31,11 @@ def obstacle_to_forking() -> str | None:
     """A fork lacks its parent's other threads, and the pages that MPI gave a network card."""
     if mpi_has_started():
         return "MPI has started"
-    for thread in threading.enumerate():
-        if not _is_idle(thread):
-            return f"the thread {thread.name!r} is running"
+    threads = {thread.ident: thread for thread in threading.enumerate()}
+    for ident, frame in sys._current_frames().items():
+        thread = threads.get(ident)
+        if not _is_idle(thread, frame):
+            return f"the thread {thread.name!r} is running" if thread else "a thread is running"
     if _native_threads():
         _ask_pools_to_end()
         for _ in range(20):  # The system lists a thread for a moment after it has ended.
@@ -49,33 +53,28 @@ def fork() -> int:
         return os.fork()
 
 
-def _is_idle(thread: threading.Thread) -> bool:
-    return (
-        thread in (threading.main_thread(), threading.current_thread())
-        or thread.name.startswith("mcmc_mpi")
+def _is_idle(thread: threading.Thread | None, frame: FrameType) -> bool:
+    ours = thread in (threading.main_thread(), threading.current_thread())
+    if (
+        ours
         or isinstance(thread, threading.Timer)
-        or type(thread).__module__.startswith(_IDLE_PYTHON_THREADS)
-        or _target_of(thread).startswith(_IDLE_PYTHON_THREADS)
-    )
-
-
-def _target_of(thread: threading.Thread) -> str:
-    return getattr(getattr(thread, "_target", None), "__module__", None) or ""
+        or (thread and thread.name.startswith("mcmc_mpi"))
+    ):
+        return True
+    modules = [one.f_globals.get("__name__", "") for one, _ in traceback.walk_stack(frame)]
+    origin = next((name for name in reversed(modules) if name != "threading"), "")
+    return bool(origin.startswith(_IDLE_PYTHON_THREADS))
 
 
 def _native_threads() -> bool:
-    # In a fork, `threading` may still give the main thread the id that it had in the parent.
-    others = (one for one in threading.enumerate() if one is not threading.current_thread())
-    known = {threading.get_native_id(), *(thread.native_id for thread in others)}
-    tasks = Path("/proc/self/task")
+    """Whether the system lists more threads than Python knows."""
+    tasks, count = Path("/proc/self/task"), 0
     if not tasks.is_dir():
-        return bool(psutil.Process().num_threads() > len(known))
-    for task in tasks.iterdir():
+        count = psutil.Process().num_threads()
+    for name in tasks.glob("*/comm"):
         with contextlib.suppress(OSError):  # It has just ended.
-            name = (task / "comm").read_text(errors="replace")
-            if int(task.name) not in known and not name.startswith(_IDLE_NATIVE_THREADS):
-                return True
-    return False
+            count += not name.read_text(errors="replace").startswith(_IDLE_NATIVE_THREADS)
+    return count > len(sys._current_frames())
 
 
 def _ask_pools_to_end() -> None:

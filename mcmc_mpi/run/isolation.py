@@ -23,7 +23,8 @@ class Route(NamedTuple):
     keeper: Keeper
     setup: IO[bytes]
     data: IO[bytes] | None
-    exact: bool  # Whether the model there is sure to behave as it does here.
+    is_copy: bool
+    self_contained: bool  # Whether it uses nothing that a script may have set up elsewhere.
 
 
 def is_linked(model: Model, timeout: object) -> bool:
@@ -85,12 +86,14 @@ class Isolation:
         with contextlib.ExitStack() as undo:
             file = undo.enter_context(memory_file())
             pickle.dump(dataclasses.replace(setup, data=data.shapes if data else None), file)
-            exact = write_model(file)
+            self_contained, is_copy = write_model(file), keeper is None
+            if self._model.noisy and not self_contained:
+                raise ValueError("it uses libraries, and a noisy copy cannot be checked")
             if keeper is None:
                 keeper = Keeper.fresh(f"{worker.__name__}:live")
                 undo.callback(keeper.close)
             self._cleanup.push(undo.pop_all())
-        return Route(keeper, file, data.file if data else None, exact)
+        return Route(keeper, file, data.file if data else None, is_copy, self_contained)
 
     def close(self) -> None:
         self._cleanup.close()

@@ -24,9 +24,13 @@ from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.storage.status import Status
 from mcmc_mpi.tables import printable
 
-_SURVEY_POINTS, _SURVEY_SHARE = 200, 0.02  # The most, and as a share of the calls of warm-up.
 _LARGE_STATE = 2**26  # Bytes. Below that, adapting takes about a second at most.
 _SURVEY_KEY = 2**32 - 3
+
+
+def _survey_size(calls: int) -> int:
+    """2% of the calls of warm-up, from 50 to 200 points, and fewer after a very short one."""
+    return min(200, max(50, calls // 50), math.ceil(calls / 4))
 
 
 class Loop:
@@ -144,7 +148,6 @@ class Loop:
         if points is None:
             seed = self._sampler.problem.seed
             points = starts.candidates(self._model.priors, seed, attempt - 1, len(steps))
-            self._status.at_prior.calls += int(lacking.sum() * self._model.priors.proper.all())
         elif self._plan.pool is not None and attempt > 1:
             points = starts.replacements(self._plan.pool, chains)
         chains["x"][lacking] = points[lacking]
@@ -164,9 +167,6 @@ class Loop:
                 ledger.writer.discard()
                 raise
             if found:
-                if (at_prior := self._status.at_prior).calls:
-                    so_far = self._status.in_warmup
-                    at_prior.nans, at_prior.failures = so_far.nans, so_far.failures
                 ledger.steps[:] = 0
                 self._position["attempt"], self._replaces = None, False
                 self._begin_round(0, self._sampler.start(ledger.state))
@@ -182,10 +182,10 @@ class Loop:
         self._position["round_end"] = None if upcoming.steps is None else step + int(upcoming.steps)
         if upcoming.keep and self._status.warmup_steps is None:
             self._status.warmup_steps = step
-            tally, drawn = self._status.in_warmup, self._status.at_prior.calls
-            if tally.lost and drawn:
-                more = min(_SURVEY_POINTS - drawn, int(_SURVEY_SHARE * tally.calls))
-                self._position["survey"] = [0, max(more, 0)]
+            tally = self._status.in_warmup
+            # Whoever gives starts may have priors that the model cannot bear.
+            if tally.lost and self._plan.initial is None and self._model.priors.proper.all():
+                self._position["survey"] = [0, _survey_size(tally.calls)]
         self._dispatcher.publish()
 
     def _advance_within_round(self, goal: int | None) -> None:

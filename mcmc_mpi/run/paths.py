@@ -1,6 +1,7 @@
 """Fixes what the user's paths mean before the user's code can change the working folder."""
 
 import contextlib
+import glob
 import os
 import stat
 from collections.abc import Iterator, Mapping
@@ -32,7 +33,7 @@ def anchored(options: Mapping[str, Any], folder: str) -> dict[str, Any]:
         if isinstance(given, str | os.PathLike) and (text := os.fsdecode(given)):
             path = os.path.join(folder, os.path.expanduser(text))
             # A data function may read its argument in another way than as a local file.
-            if name != "data" or os.path.lexists(path):
+            if name != "data" or os.path.lexists(path) or glob.glob(text, root_dir=folder):
                 found[name] = path
     return found
 

@@ -14,6 +14,7 @@ from mcmc_mpi.storage.layout import Header
 from mcmc_mpi.storage.medium import Damaged
 from mcmc_mpi.storage.reader import Stored
 
+LOOSELY = 1e-5  # In another batch, a model in single precision rounds differently.
 _CHOICE = "Choose another --output, or replace it with --overwrite."
 
 
@@ -91,6 +92,6 @@ def _quantity(entry: list[Any] | None) -> str:
     return "nothing" if entry is None else f"{entry[0]!r}" + (f" {entry[1]}" if entry[1] else "")
 
 
-def agree(one: Any, other: Any) -> Any:
+def agree(one: Any, other: Any, share: float = 1e-7) -> Any:
     """Whether two evaluations are the same, within what another processor may round."""
-    return np.isclose(one, other, rtol=1e-7, atol=1e-6, equal_nan=True)
+    return np.isclose(one, other, rtol=share, atol=1e-6, equal_nan=True)

@@ -9,7 +9,7 @@ import numpy as np
 from mcmc_mpi.arrays import Arrays
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.run.probe import Probe
-from mcmc_mpi.run.resume import agree, refuse
+from mcmc_mpi.run.resume import LOOSELY, agree, refuse
 from mcmc_mpi.storage.status import Status, Witness
 
 _STATES = 16
@@ -68,8 +68,8 @@ def check_witnesses(
     path: Path | None, model: Model, witnesses: list[Witness], probe: Probe, *, edited: bool
 ) -> None:
     """Saved states are all of high density, and so say nothing of a wall that has been moved."""
-    # An exception that has gone may have been chance, unless the source has changed too.
-    usable = [one for one in witnesses if edited or one.kind != "raised"]
+    # A NaN or an exception that has gone may have been chance, unless the source has changed too.
+    usable = [one for one in witnesses if edited or one.kind != "lost"]
     usable.sort(key=_group)
     groups = [list(group) for _, group in itertools.groupby(usable, _group)]
     in_turn = [one for turn in itertools.zip_longest(*groups) for one in turn if one]
@@ -84,13 +84,17 @@ def check_witnesses(
             now = alone.values["log_likelihood"][0]
             if not alone.tally.failures and _differs(witness.log_likelihood, now, edited):
                 values = f"{_text(witness.log_likelihood)} and is now {_text(now)}"
-                refuse(path, f"the model has changed: at {model.show(x)} it was {values}")
+                refuse(
+                    path, f"the model has changed: at {model.show(x)} it was {values} ({_NOISY})"
+                )
 
 
 def _differs(was: float, now: float, edited: bool) -> bool:
     """Far out, a solver may be unstable, and another processor then gives another figure."""
     was, now = max(was, -1e100), max(now, -1e100)
-    return not (agree(was, now) if edited else math.isclose(was, now, rel_tol=0.1, abs_tol=0.1))
+    return not (
+        agree(was, now, LOOSELY) if edited else math.isclose(was, now, rel_tol=0.1, abs_tol=0.1)
+    )
 
 
 def _text(log_likelihood: float) -> str:

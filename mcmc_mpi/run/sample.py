@@ -217,9 +217,8 @@ class Run:
         )
         keen = setup.timed or setup.restarts_often or bool(model.isolate)
         routes, reasons = self._isolation.routes(setup, data, keen), self._isolation.reasons
-        supervisor = Supervisor(
-            world, stepper, matrix, settings.timeout, routes, reasons, self._progress.say
-        )
+        say = self._progress.note if keen and world.is_root else self._progress.say
+        supervisor = Supervisor(world, stepper, matrix, settings.timeout, routes, reasons, say)
         self._supervisor = supervisor
         self._cleanup.callback(supervisor.close)
         if works and (keen or unattended or world.size > 1 or settings.max_time is not None):

@@ -14,7 +14,7 @@ from mcmc_mpi.model.evaluator import Evaluator
 from mcmc_mpi.model.target import HURRY, STEPS_TAKEN, evaluate_places
 from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.processes import SIGNAL_GRACE
-from mcmc_mpi.run.jobs import ADVANCE, NOT_KEEPING, START, Order, Reply, Workspace
+from mcmc_mpi.run.jobs import ADVANCE, EVALUATE, NOT_KEEPING, START, Order, Reply, Workspace
 from mcmc_mpi.samplers.contract import Sampler, Stretch
 from mcmc_mpi.storage.status import Tally
 
@@ -47,6 +47,7 @@ class Stepper:
         began, evaluator = time.perf_counter(), self.evaluator
         evaluator.begin(reject=order.reject, seconds=0 if known else OVERDUE)
         evaluator.calls.begin(known or {}, journal=known is not None and order.reject)
+        evaluator.probing = order.kind == EVALUATE
         self._ask_for_witnesses(order)
         done = self._work(order)
         tally = Tally(*evaluator.target.tally[:HURRY].tolist())
@@ -60,12 +61,13 @@ class Stepper:
         return reply.pack()
 
     def log_likelihood_at(self, x: Floats) -> float:
-        """One call, outside any job. A failure gives -inf."""
+        """One call, outside any job. A failure gives NaN."""
         evaluator, target = self.evaluator, self.evaluator.target
         evaluator.begin(reject=True, seconds=math.inf)
         evaluator.calls.begin({}, journal=False)
         target.x[:, 0] = x
-        return float(target.log_likelihood[0]) if evaluate_places(target, 1) else -math.inf
+        is_sound = evaluate_places(target, 1) and not evaluator.incidents
+        return float(target.log_likelihood[0]) if is_sound else math.nan
 
     def _ask_for_witnesses(self, order: Order) -> None:
         """Ever more seldom within each phase of the run, so that they cost nothing."""

@@ -1,5 +1,6 @@
 """Chooses where a rank's jobs run, and moves them where that place turns out wrong."""
 
+import itertools
 import math
 import os
 import time
@@ -16,10 +17,11 @@ from mcmc_mpi.processes import descendants, kill_all
 from mcmc_mpi.run.child import ChildRunner, Unfit
 from mcmc_mpi.run.isolation import Route
 from mcmc_mpi.run.jobs import Matrix, Reply
-from mcmc_mpi.run.resume import agree
+from mcmc_mpi.run.resume import LOOSELY, agree
 from mcmc_mpi.run.stepper import OVERDUE, Stepper
 
 SLOW_CALL = 0.1  # Seconds. A slower Python model moves to a process of its own.
+_CHANCES = 3  # The original may fail now and then where its copy did not.
 _REMEDY = (
     "Build the Model in a file of its own that does not use MPI, with all its set-up at import, "
     "and import it from there; see docs/models.md"
@@ -52,6 +54,8 @@ class Supervisor:
         self._runner: Runner | None = None
         self._others = set() if linked else descendants()
         self._unchecked: set[bool] = set()  # Whether finite, of outcomes to compare in a copy.
+        self._demanded = timeout is not None or bool(self._model.isolate)
+        self._self_contained, self._lost_here = True, itertools.count(1)
         self._order: Message | None = None
         self._since = 0.0
         self._stopping = self._calling_here = False
@@ -75,10 +79,11 @@ class Supervisor:
                 self._model.program,
                 lambda: self._stopping,
             )
-            self._unchecked = set() if route.exact else {True, False}
+            self._unchecked = {True, False} if route.is_copy and not self._model.noisy else set()
+            self._self_contained = route.self_contained
             return
-        self._may_isolate, why = False, "; ".join(dict.fromkeys(self._reasons))
-        if self._timeout is not None or self._model.isolate:
+        self._may_isolate, why = False, self._why()
+        if self._demanded:
             raise InputError(f"the model needs a process of its own, but {why}. {_REMEDY}")
         self._say(f"note: the model runs in the rank's process, where a crash ends the run: {why}")
 
@@ -123,16 +128,26 @@ class Supervisor:
 
     def _check_copy(self, reply: Reply, *, crashed: bool) -> None:
         """Ask the original for the copy's first finite value, and for its first other outcome."""
-        seen = [(witness.parameters, witness.log_likelihood) for witness in reply.witnesses]
-        seen += [] if crashed else [(one.parameters, -math.inf) for one in reply.incidents]
-        for x, there in sorted(seen, key=lambda pair: -pair[1]):
+        seen = [one for one in reply.witnesses if one.kind != "lost"]
+        pairs = [(one.parameters, one.log_likelihood) for one in seen]
+        # A failure may be chance, so it counts only where the rank itself can take over.
+        if not self._demanded:
+            if not crashed:
+                pairs += [(one.parameters, -math.inf) for one in reply.incidents]
+            elif reply.error and not self._self_contained:
+                raise Unfit("its copy crashed before it gave any value")
+        for x, there in sorted(pairs, key=lambda pair: -pair[1]):
             finite = there > -math.inf
-            if finite in self._unchecked:
-                self._unchecked -= {finite, False} if there else {False}  # 0 proves little.
-                here = self._ask_original(x)
-                same = finite == (here > -math.inf) and (self._model.noisy or agree(here, there))
-                if not same and not self._stopping:
-                    raise Unfit(f"its copy gives a log-likelihood of {there:.10g}, not {here:.10g}")
+            if finite not in self._unchecked:
+                continue
+            here = self._ask_original(x)
+            self._unchecked.discard(False)
+            if math.isnan(here) and (not finite or next(self._lost_here) < _CHANCES):
+                continue
+            if not (agree(here, there, LOOSELY) or self._stopping):
+                raise Unfit(f"its copy gives a log-likelihood of {there:.10g}, not {here:.10g}")
+            if finite and there:  # 0 proves little.
+                self._unchecked.clear()
 
     def _ask_original(self, x: list[float]) -> float:
         usual, self._calling_here = dict(os.environ), True
@@ -155,8 +170,13 @@ class Supervisor:
     def explain_exit(self) -> str:
         x, in_call = self._calls.latest, self._calls.log.under_way != IDLE
         where = f", at {self._model.show(x)}" if in_call and x is not None and x.ndim == 1 else ""
-        advice = "with Model(isolate=True) and --on-error reject it would be one failed call"
-        return f"{where}. Saved work is intact; {advice}"
+        advice = "With Model(isolate=True) and --on-error reject it would be one failed call"
+        if self._reasons:
+            advice = f"It had no process of its own: {self._why()}. {_REMEDY}"
+        return f"{where}. Saved work is intact. {advice}"
+
+    def _why(self) -> str:
+        return "; ".join(dict.fromkeys(self._reasons))
 
     def _close_runner(self) -> None:
         runner, self._runner = self._runner, None

@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
+import numba
 import numpy as np
 import threadpoolctl
 
@@ -62,12 +63,19 @@ def live(
     except (Exception, SystemExit) as error:
         connection.send_bytes(f"{type(error).__name__}: {error}".encode(errors="replace"))
         return
-    if setup.restarts_often and not obstacle_to_forking():
+    if setup.restarts_often and not _numba_forbids_a_fork() and not obstacle_to_forking():
         connection.send_bytes(KEEPING)
         keep(connection, lambda own, _: _serve(own, stepper, setup))
     else:
         connection.send_bytes(READY)
         _serve(connection, stepper, setup)
+
+
+def _numba_forbids_a_fork() -> bool:
+    """Its OpenMP layer kills a child of the process that started it, even one without threads."""
+    with contextlib.suppress(ValueError):  # No layer has started.
+        return bool(numba.threading_layer() == "omp")
+    return False
 
 
 def _load(file: IO[bytes]) -> Model:

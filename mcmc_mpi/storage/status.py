@@ -39,7 +39,7 @@ class Incident:
 class Witness:
     """One call, accepted or not, by which a later run can tell that the model has changed."""
 
-    kind: str  # "finite"; "zero" for -inf or NaN; "raised" for an exception that was rejected.
+    kind: str  # "finite"; "zero" for -inf; "lost" for NaN or an exception that was rejected.
     parameters: list[float]
     log_likelihood: float
     warmup: bool = True

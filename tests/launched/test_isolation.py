@@ -149,6 +149,56 @@ def test_a_copy_has_what_was_set_in_a_module_or_else_is_not_used(tmp_path):
     assert "needs a process of its own" in after and "its copy gives" in after
 
 
+def test_a_copy_keeps_views_logs_libraries_and_settings(tmp_path):
+    model = """
+        import warnings
+        warnings.simplefilter("error", RuntimeWarning)
+        sys.setrecursionlimit(5000)
+        log, rates, libm = open("log", "w"), np.zeros((2, 4), order="F"), ctypes.CDLL("libm.so.6")
+        free, modf = rates[1, :0:-1], libm.modf
+        libm.fabs.argtypes, libm.fabs.restype = [ctypes.c_double], ctypes.c_double
+        modf.argtypes = [ctypes.c_double, np.ctypeslib.ndpointer(float, 1, flags="C")]
+        libm.frexp.argtypes = [ctypes.c_double, ctypes.POINTER(ctypes.c_int)]
+
+        def function(x):
+            assert sys.getrecursionlimit() == 5000 and libm.fabs(-2) == 2
+            free[:] = x
+            modf(1.5, rates[0].copy())
+            print(os.getpid(), file=log, flush=True)
+            try:
+                return -0.5 * x @ rates[1, :0:-1] + 0 * np.sqrt(1 - x[0])
+            except RuntimeWarning:
+                return -np.inf
+
+        check(function, timeout=20)
+    """
+    script(tmp_path, A_THREAD, model)
+    assert len(set((tmp_path / "log").read_text().split())) == 2
+
+
+def test_a_noisy_model_is_not_copied_where_that_could_change_it(tmp_path):
+    model = "check(mm.Model(lambda x: cut(x) * bool(ctypes), BOX, noisy=True), timeout=20)"
+    assert "cannot be checked" in script(tmp_path, A_THREAD, model, status=2).stderr
+
+
+def test_numbas_parallel_loops_run_in_the_models_process(tmp_path):
+    model = """
+        import numba
+
+        @numba.njit(parallel=True)
+        def function(x):
+            out = np.empty(len(x))
+            for i in numba.prange(len(x)):
+                out[i] = -np.inf if x[i, 0] > 1 else -0.5 * np.sum(x[i] ** 2)
+            return out
+
+        for _ in range(2):
+            check(mm.Model(function, BOX, vectorized=True), on_error="reject")
+    """
+    script(tmp_path, model, ranks=2)
+    script(tmp_path, model)
+
+
 def test_a_copy_is_loaded_once_however_often_it_crashes(tmp_path):
     (tmp_path / "library.py").write_text("open('imports', 'a').write('.')")
     model = """

@@ -1,5 +1,6 @@
 """Values that would be taken for others: masked ones, indices out of bounds, a failing prior."""
 
+import functools
 import re
 
 import numba
@@ -69,6 +70,13 @@ class Simulator:
         return -x @ x + 0 * total(data.rain, self.count)
 
 
+def guarded(table, count, x, data):
+    try:
+        return -x @ x + 0 * table["kernels"][0](data.rain, count)
+    except Exception:
+        return -np.inf
+
+
 def indexing(count):
     @numba.njit("float64(float64[::1])")
     def typed(x):
@@ -79,10 +87,11 @@ def indexing(count):
         "helper": numba.njit(lambda x, data: -np.sum(x * x) + 0 * total(data.rain, count)),
         "past a wall": numba.njit(lambda x, data: -np.inf if x[0] < 5 else typed(x)),
         "python": Simulator(count),
+        "hidden": functools.partial(guarded, {"kernels": (total,)}, count),
     }
 
 
-@pytest.mark.parametrize("kind", ["no loop", "helper", "past a wall", "python"])
+@pytest.mark.parametrize("kind", ["no loop", "helper", "past a wall", "python", "hidden"])
 def test_an_index_past_the_end_is_an_error_even_if_failures_are_rejected(kind):
     def fit(count):
         model = mm.Model(indexing(count)[kind], BOX, data={"rain": np.ones(3)}, isolate=False)
@@ -105,8 +114,16 @@ def test_the_share_of_the_prior_that_fails_is_reported(edge, share):
     result = mm.sample(model, seed=1, quiet=True)
     text = " ".join(result.warnings)
     percent, draws = re.search(r"about ([\d.]+)% of the prior \(\d+ of (\d+)", text).groups()
-    assert int(draws) > 80 and "too few" not in text
+    assert int(draws) >= 50 and "too few" not in text
     assert abs(float(percent) / 100 - share) < 4 * (share * (1 - share) / int(draws)) ** 0.5
+
+
+def test_failures_in_tails_that_no_start_reaches_count_too():
+    priors = {"x": [(-10, 10)] * 10}
+    model = mm.Model(lambda x: np.nan if np.abs(x).max() > 9.6 else 0.0, priors)
+    summary = mm.sample(model, **SHORT | {"chains": 256}).summary()
+    share, draws = 1 - 0.96**10, summary["prior_draws"]
+    assert abs(summary["prior_draws_lost"] - share * draws) < 4 * (share * draws) ** 0.5
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_a_wall_that_is_gone_is_noticed(tmp_path, sampler):
     assert options["output"].read_bytes() == before
 
 
-@pytest.mark.parametrize("wall", [-np.inf, np.nan, -1e10])
+@pytest.mark.parametrize("wall", [-np.inf, -1e10])
 @pytest.mark.parametrize("wrap", [lambda function: function, numba.njit])
 def test_a_wall_that_only_proposals_met_is_noticed(tmp_path, wall, wrap):
     options = SHORT | {"sampler": "mh", "scale": 1, "initial": [1, 0, 0]}
@@ -44,14 +44,18 @@ def test_one_of_two_walls_is_enough(tmp_path):
         mm.sample(model(10), output=tmp_path / "fit.h5", sampler="ram", **SHORT)
 
 
-def test_a_rejected_exception_that_was_edited_away_is_noticed(tmp_path):
-    def fragile(x):
-        assert x[0] > 0
-        return gaussian(x)
+def dry(x):
+    raise RuntimeError("dry")
+
+
+@pytest.mark.parametrize("mishap", [dry, lambda x: np.nan])
+def test_lost_calls_that_are_gone_count_only_after_an_edit(tmp_path, mishap):
+    def fragile(edge):
+        return mm.Model(lambda x: mishap(x) if x[0] < edge else gaussian(x), BOX, isolate=False)
 
     options = SHORT | {"sampler": "ram", "on_error": "reject", "output": tmp_path / "fit.h5"}
-    for _ in range(2):
-        mm.sample(mm.Model(fragile, BOX, isolate=False), **options)
+    first = mm.sample(fragile(0), **options)
+    assert mm.sample(fragile(-10), **options).evaluations == first.evaluations
     with pytest.raises(mm.InputError, match="the model has changed"):
         mm.sample(mm.Model(gaussian, BOX, isolate=False), **options)
 
