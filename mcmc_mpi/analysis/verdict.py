@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mcmc_mpi.analysis.columns import Column, columns_of, stream, thinning
 from mcmc_mpi.analysis.diagnostics import Diagnostics, diagnose
 from mcmc_mpi.storage.reader import Stored
-from mcmc_mpi.storage.status import Status
+from mcmc_mpi.storage.status import Status, Tally
 from mcmc_mpi.tables import printable
 
 R_HAT_LIMIT = 1.01
@@ -207,14 +207,22 @@ def _failing_prior(status: Status) -> list[str]:
         return []
     found = f"in {lost:,} of all {status.evaluations:,} calls, on an unknown share of the prior"
     if drawn.calls:
-        share = f"about {100 * drawn.lost / drawn.calls:.2g}%"
+        share = _about(drawn)
         if not drawn.lost:
             share = f"probably less than {math.ceil(100 - 100 * 0.05 ** (1 / drawn.calls))}%"
         found = f"on {share} of the prior ({drawn.lost:,} of {drawn.calls:,} draws from it)"
+    elif (starts := status.at_starts).lost:
+        tried = f"{starts.lost:,} of {starts.calls:,} starts tried"
+        found = f"on {_about(starts)} of the prior, its tails aside ({tried})"
     return [
         f"The model gives NaN or fails {found}. The posterior leaves that part out, and the run "
         "cannot tell whether it would fit the data."
     ]
+
+
+def _about(tally: Tally) -> str:
+    percent = 100 * tally.lost / tally.calls
+    return f"about {percent:.0f}%" if percent >= 1 else "under 1%"
 
 
 def _or(value: float, instead: float) -> float:

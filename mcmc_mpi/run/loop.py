@@ -148,6 +148,7 @@ class Loop:
         if points is None:
             seed = self._sampler.problem.seed
             points = starts.candidates(self._model.priors, seed, attempt - 1, len(steps))
+            self._status.at_starts.calls += int(lacking.sum() * self._model.priors.proper.all())
         elif self._plan.pool is not None and attempt > 1:
             points = starts.replacements(self._plan.pool, chains)
         chains["x"][lacking] = points[lacking]
@@ -167,6 +168,9 @@ class Loop:
                 ledger.writer.discard()
                 raise
             if found:
+                if (at_starts := self._status.at_starts).calls:
+                    so_far = self._status.in_warmup
+                    at_starts.nans, at_starts.failures = so_far.nans, so_far.failures
                 ledger.steps[:] = 0
                 self._position["attempt"], self._replaces = None, False
                 self._begin_round(0, self._sampler.start(ledger.state))
@@ -183,8 +187,8 @@ class Loop:
         if upcoming.keep and self._status.warmup_steps is None:
             self._status.warmup_steps = step
             tally = self._status.in_warmup
-            # Whoever gives starts may have priors that the model cannot bear.
-            if tally.lost and self._plan.initial is None and self._model.priors.proper.all():
+            # Elsewhere a model may hang at values that the run would never have tried.
+            if tally.lost and self._status.at_starts.calls and self._sampler.roams:
                 self._position["survey"] = [0, _survey_size(tally.calls)]
         self._dispatcher.publish()
 

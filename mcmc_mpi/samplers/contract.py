@@ -123,6 +123,7 @@ class Sampler(ABC):
     """Built on every rank. The constructor raises `InputError` for a problem it cannot take."""
 
     options: ClassVar[tuple[str, ...]] = ()  # Which of `scale` and `target_acceptance` it uses.
+    roams: ClassVar[bool] = False  # Whether it calls the model all over the priors.
     pack: int = 16  # The chains to advance together when the model is compiled.
 
     def __init__(self, problem: Problem) -> None:

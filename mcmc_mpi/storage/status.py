@@ -72,6 +72,7 @@ class Status:
     incidents: list[Incident] = field(default_factory=list)  # A sample of each kind.
     witnesses: list[Witness] = field(default_factory=list)
     at_prior: Tally = field(default_factory=Tally)  # Those calls that were at draws of the priors.
+    at_starts: Tally = field(default_factory=Tally)  # Those at starts from the priors' middle.
     edited: list[str] = field(default_factory=list)  # Source files that changed during the run.
     report: Report = field(default_factory=Report)
     position: dict[str, Any] = field(default_factory=dict)  # The loop's own place, for a resume.
@@ -90,6 +91,7 @@ class Status:
         fields["after_warmup"] = Tally(**fields["after_warmup"])
         fields["incidents"] = [Incident(**incident) for incident in fields["incidents"]]
         fields["witnesses"] = [Witness(**witness) for witness in fields.get("witnesses", ())]
-        fields["at_prior"] = Tally(**fields.get("at_prior", {}))
+        for name in "at_prior", "at_starts":
+            fields[name] = Tally(**fields.get(name, {}))
         fields["report"] = Report(**fields["report"])
         return cls(**fields)

@@ -118,10 +118,19 @@ def test_the_share_of_the_prior_that_fails_is_reported(edge, share):
     assert abs(float(percent) / 100 - share) < 4 * (share * (1 - share) / int(draws)) ** 0.5
 
 
+def test_a_random_walk_reports_its_starts_and_tries_nothing_more():
+    model = mm.Model(lambda x: np.nan if x[0] < 0 else gaussian(x), BOX)
+    result = mm.sample(model, **SHORT | {"chains": 200})
+    percent = re.search(r"about (\d+)% of the prior, its tails aside", result.warnings[-1])[1]
+    assert abs(int(percent) - 50) < 10 and result.summary()["prior_draws"] == 0
+
+
 def test_failures_in_tails_that_no_start_reaches_count_too():
     priors = {"x": [(-10, 10)] * 10}
     model = mm.Model(lambda x: np.nan if np.abs(x).max() > 9.6 else 0.0, priors)
-    summary = mm.sample(model, **SHORT | {"chains": 256}).summary()
+    summary = mm.sample(
+        model, **SHORT | {"sampler": "auto", "scale": None, "chains": 256}
+    ).summary()
     share, draws = 1 - 0.96**10, summary["prior_draws"]
     assert abs(summary["prior_draws_lost"] - share * draws) < 4 * (share * draws) ** 0.5
 

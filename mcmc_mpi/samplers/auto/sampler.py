@@ -20,6 +20,8 @@ _LARGEST_RATIOS = 512
 
 
 class Auto(Sampler):
+    roams = True
+
     def allocate(self) -> State:
         d, count = self.problem.dimensions, self.problem.chains
         records = min(_MOST_RECORDS, _RECORD_BYTES // (16 * (Z + d + 1)))

@@ -24,6 +24,8 @@ _BATCHES = 16
 
 
 class Tempering(Sampler):
+    roams = True
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         if not problem.priors.proper.all():
