@@ -33,12 +33,16 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }  # fmt: skip
 _SYMBOL = (
-    r"(?:[nμmcdhkM]?(?:m|g|s|[lL]|Pa|W|J|V|Hz|mol|bar)|[dhKNAt%‰$€£]|°[CF]?|deg ?[CF]?|min|sec|hr"
+    r"(?:[nμmcdhkM]?(?:m|g|s|[lL]|Pa|Wh?|J|V|Hz|mol|bar|S|Bq|Sv|cal|eq|Ω)"
+    r"|[NF][TN]U|dB|psi|psu|atm|rpm|lux|lb|oz|kt|kn|mph|pH|EUR|USD|GBP|counts?|m a\.?s\.?l\.?"
+    r"|[dhKNAt%‰$€£]|°[CF]?|deg ?[CF]?|min|sec|hr"
     r"|yr|ha|ft|mi|in|inch(?:es)?|cfs|cms|cumecs?|pp[mb]|mmHg|bpm|(?:hour|day|year)s?)(?:\^?-?\d)?"
 )
 # A lone l is left out: it may be a mistyped 1.
 _UNIT = re.compile(rf"(?!l$)(?:1/)?{_SYMBOL}(?:(?:[ .·*/]| per | / ){_SYMBOL})*|(?i:[lm]3?s-1)")
-_NO_UNIT = re.compile(r"[-–]|units?:?|[ymd]+([-./])[ymd]+\1[ymd]+", re.IGNORECASE)
+_NO_UNIT = re.compile(
+    r"[-–]|units?:?|none|unitless|text|class|category|[ymd]+([-./])[ymd]+\1[ymd]+", re.IGNORECASE
+)
 _BRACKETED = re.compile(r"[\[(](.*)[\])]")
 _STARTS_AS_NUMBER = re.compile(r"\W*\d(?!/[a-z])")
 

@@ -1,19 +1,16 @@
 """Read an array of numbers, which may be positions of states or their values."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
 
 from mcmc_mpi.arrays import Ints
 from mcmc_mpi.bayesnet.cases import Positions, Reading
-from mcmc_mpi.bayesnet.evidence import no_position, state_number
+from mcmc_mpi.bayesnet.evidence import no_position, state_number, two_readings
 from mcmc_mpi.bayesnet.graph import Graph
 from mcmc_mpi.bayesnet.kernels.space import UNSEEN
-from mcmc_mpi.bayesnet.names import shown
+from mcmc_mpi.bayesnet.scales import Scale
 from mcmc_mpi.errors import InputError
-
-_SAMPLE = 256
 
 
 def holds_positions(array: Any) -> bool:
@@ -22,37 +19,43 @@ def holds_positions(array: Any) -> bool:
 
 def read_numbers(reading: Reading, nodes: list[int], array: Any) -> Ints:
     """Unless told which, it takes the one reading that fits the whole array."""
-    graph, numbers = reading.graph, reading.numbers
+    graph, numbers, is_float = reading.graph, reading.numbers, array.dtype.kind == "f"
     numbers = numbers or ("positions" if holds_positions(array) else None)
     array = np.asarray(array.astype(np.float64).filled(np.nan) if hasattr(array, "mask") else array)
-    if numbers == "positions" or not any(graph.scale(v).has_values for v in nodes):
-        return _positions(graph, nodes, array)
-    if numbers == "values":
-        return _values(graph, nodes, array)
+    if numbers:
+        return (_positions if numbers == "positions" else _values)(graph, nodes, array)
+    scales = [graph.scale(v) for v in nodes]
     try:
         positions = _positions(graph, nodes, array)
     except InputError:
-        if not any(graph.scale(v).is_numeric for v in nodes):
+        if not any(scale.is_numeric for scale in scales):
             raise
         return _values(graph, nodes, array)
-    if all(graph.scale(v).agrees_with_positions for v in nodes):
-        return positions
-    with contextlib.suppress(_NoValue):
-        _values(graph, nodes, array[:_SAMPLE])  # Most often this shows that they are no values.
-        values = _values(graph, nodes, array)
-        for row, column in np.argwhere(values != positions)[:1]:
-            v = nodes[column]
-            states = [*map(shown, graph.states[v]), "missing"]
-            raise InputError(
-                f"Row {row}: for {shown(graph.names[v])}, {array[row, column]} is "
-                f"{states[values[row, column]]} as a value, but {states[positions[row, column]]} "
-                "as a position. Say which with numbers='values' or numbers='positions'."
-            )
+    if is_float and any(scale.has_intervals for scale in scales):
+        try:
+            _values(graph, nodes, array)  # A measurement out of range makes no positions of them.
+        except InputError as error:
+            raise InputError(f"{error} For positions, say numbers='positions'.") from None
+    doubtful = [column for column, scale in enumerate(scales) if scale.doubtful]
+    if doubtful and not _only_positions(scales, positions, is_float):
+        for column in doubtful:
+            for row in np.flatnonzero(np.isin(array[:, column], list(scales[column].doubtful)))[:1]:
+                problem = two_readings(graph, nodes[column], array[row, column])
+                raise InputError(f"Row {row}: {problem}")
     return positions
 
 
-class _NoValue(InputError):
-    """A number in the array is the value of no state."""
+def _only_positions(scales: list[Scale], positions: Ints, is_float: bool) -> bool:
+    """Whether some column holds a number that can be read in no other way."""
+    # Floats may well be values beside a column of codes, so that column settles nothing.
+    codes_count = not (is_float and any(scale.has_values for scale in scales))
+    return any(
+        (column != UNSEEN).any()
+        if scale.has_bins and not is_float
+        else np.isin(column, [UNSEEN, *scale.second_readings], invert=True).any()
+        for scale, column in zip(scales, positions.T, strict=True)
+        if scale.has_values or codes_count
+    )
 
 
 def _positions(graph: Graph, nodes: list[int], array: Any) -> Ints:
@@ -77,6 +80,6 @@ def _values(graph: Graph, nodes: list[int], array: Any) -> Ints:
             try:
                 found.append(UNSEEN if missing else state_number(graph, v, number, "values"))
             except InputError as error:
-                raise _NoValue(f"Row {row}: {error}") from None
+                raise InputError(f"Row {row}: {error}") from None
         states[:, column] = np.array(found, np.int64)[places]
     return states

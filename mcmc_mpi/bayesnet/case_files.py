@@ -56,7 +56,10 @@ def read_case_file(reading: Reading, path: str | os.PathLike[str]) -> Cases:
                 numbers[code] = numbering[text]
             except InputError as error:
                 line = table.lines[np.argmax(codes == code)]
-                raise InputError(f"{table.path}, line {line}: {error}") from None
+                is_word = graph.scale(v).is_numeric and not text[0].isdigit()
+                may_be_unit = is_word and line == table.lines[0] and not units_line
+                advice = " If this row holds units, put each in brackets." if may_be_unit else ""
+                raise InputError(f"{table.path}, line {line}: {error}{advice}") from None
         out[:] = numbers[codes]
     return Cases(
         list(nodes),

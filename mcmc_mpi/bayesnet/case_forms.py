@@ -18,7 +18,7 @@ from mcmc_mpi.bayesnet.cases import (
     mixes_truths_and_numbers,
     require_room,
 )
-from mcmc_mpi.bayesnet.evidence import is_soft, likelihood
+from mcmc_mpi.bayesnet.evidence import is_soft, likelihood, refuse_possible_positions
 from mcmc_mpi.bayesnet.kernels.space import UNSEEN
 from mcmc_mpi.bayesnet.names import shown
 from mcmc_mpi.bayesnet.sequences import HOW_TO_SEPARATE, refuse_sequences_as_cells
@@ -155,6 +155,10 @@ def _from_dicts(reading: Reading, rows: list[Any], are_dicts: bool) -> Cases:
         is_simple = False
     if is_simple:
         nodes = reading.graph.find_all(list(pairs.columns))
+        if reading.numbers is None:
+            for name in {name for name, cell in pairs if not isinstance(cell, str)}:
+                if reading.graph.scale(v := reading.graph.index[name]).doubtful:
+                    refuse_possible_positions(reading.graph, v, [row.get(name) for row in rows])
         require_room(len(rows), len(nodes), 8)
         cases = Cases(nodes, np.full((len(rows), len(nodes)), UNSEEN))
         owners = np.arange(len(rows)).repeat(np.fromiter(map(len, rows), np.int64))
@@ -189,6 +193,8 @@ def _from_columns(reading: Reading, source: Mapping[str, Any]) -> Cases:
         cells = source[graph.names[v]]
         numbers = reading.numbers or ("positions" if holds_positions(cells) else None)
         own = reading._replace(numbers=numbers)
+        if numbers is None:
+            refuse_possible_positions(graph, v, cells)
         try:
             states[:] = Numbering(own, v).of_column(cells)
         except (TypeError, InputError):

@@ -72,12 +72,18 @@ def _state_names(graph: Graph, cases: Cases, name: str) -> list[Any]:
 
 
 def _refuse_chaining(where: str, labels: Sequence[Any]) -> None:
-    """Labels that repeat may name sequences, or count the slices of each afresh."""
+    """Labels that repeat may name sequences, or count the slices of each afresh.
+
+    A spreadsheet's merged cells repeat a label by leaving the rows below it blank.
+    """
     filled = [str(label) for label in labels if not _is_blank(label)]
-    if 1 < len(set(filled)) < len(filled):
+    merged = 0 < len(filled) < len(labels) and not _is_blank(next(iter(labels)))
+    if 1 < len(set(filled)) < (len(labels) if merged else len(filled)):
+        fault, remedy = ("have gaps", "label every row and ") if merged else ("repeat", "")
         raise InputError(
-            f"The labels in {where} repeat, so the rows may be separate sequences. If they are, "
-            f"{_NAME_THE_COLUMN}. If they are one, say so with --one-sequence (sequence=False)."
+            f"The labels in {where} {fault}, so the rows may be separate sequences. If they are, "
+            f"{remedy}{_NAME_THE_COLUMN}. If they are one, say so with --one-sequence "
+            "(sequence=False)."
         )
 
 

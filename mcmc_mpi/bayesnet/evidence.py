@@ -1,9 +1,9 @@
 """Translate users' evidence into state numbers and likelihoods."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -49,8 +49,15 @@ def findings(graph: Graph, evidence: Evidence | None) -> Findings:
             result.likelihoods[v] = likelihood(graph, v, value)
             result.codes.append(code(v, SOFT))
         elif (state := state_number(graph, v, value)) != UNSEEN:
+            if graph.scale(v).doubtful and not _is_name(graph.states[v], value):
+                refuse_possible_positions(graph, v, np.atleast_1d(value))
             result.codes.append(code(v, state))
     return result
+
+
+def _is_name(states: Sequence[State], value: Any) -> bool:
+    """Outside a table, 1 evidently means the state that is called 1."""
+    return value in states or str(value) in states
 
 
 def is_soft(states: Sequence[State], value: Any) -> bool:
@@ -70,6 +77,9 @@ def likelihood(graph: Graph, v: int, value: Any, numbers: str | None = None) -> 
     """Soft evidence: a weight for each state, in order or by name."""
     name, states, ordered = graph.names[v], graph.states[v], value
     if hasattr(value, "items"):
+        if numbers is None:
+            others = [key for key, _ in value.items() if not _is_name(states, key)]
+            refuse_possible_positions(graph, v, others)
         pairs = sorted(
             ((state_number(graph, v, key, numbers), weight) for key, weight in value.items()),
             key=lambda pair: pair[0],
@@ -123,19 +133,53 @@ def state_number(graph: Graph, v: int, value: Any, numbers: str | None = None) -
     raise InputError(unknown_state(graph.names[v], value, states))
 
 
+def refuse_possible_positions(graph: Graph, v: int, cells: Collection[Any]) -> None:
+    """On a numeric node, integers are values unless all could be positions, as `simulate` gives.
+
+    One float among them, or one integer that is no position, shows that they are values.
+    """
+    scale = graph.scale(v)
+    if not (scale.is_numeric and scale.doubtful):
+        return
+    if isinstance(cells, np.ndarray) and cells.dtype.kind != "O":
+        cells = np.unique(cells).tolist() if cells.dtype.kind in "iu" else ()
+    kinds = {kind for kind in set(map(type, cells)) if issubclass(kind, Real | Decimal)} - {bool}
+    if not any(issubclass(kind, Integral) for kind in kinds):
+        return
+    numbers = {(type(cell), cell) for cell in cells if type(cell) in kinds and cell == cell}
+    if all(issubclass(kind, Integral) and UNSEEN <= n < graph.cards[v] for kind, n in numbers):
+        for number in sorted(scale.doubtful.intersection(n for _, n in numbers))[:1]:
+            raise InputError(two_readings(graph, v, number))
+
+
+def two_readings(graph: Graph, v: int, number: Any) -> str:
+    """For one of a scale's doubtful positions."""
+    scale, position = graph.scale(v), int(number)
+    states = [*map(shown, graph.states[v]), "missing"]
+    other = states[min(scale.second_readings[position] - {position})]
+    either = "numbers='values' or numbers='positions'"
+    if scale.is_numeric:
+        reading, advice = f"is {other} as a value", f"a single value as {position}.0, or "
+    elif scale.by_value(position):
+        reading, advice = f"is {other} as a truth value", "True, False or "
+    else:
+        reading, advice = "may be another state by the numbers in their names", ""
+        either = "numbers='positions'"
+    return (
+        f"For {shown(graph.names[v])}, {number} {reading}, but {states[position]} as a position. "
+        f"Give {advice}the state's name; for a table, say {either}."
+    )
+
+
 def _by_number(graph: Graph, v: int, number: Any, is_value: bool) -> int:
-    """It is a position only where no state is numeric, and its truth does not say otherwise."""
+    """It is a position only where no state is numeric, and no second reading says otherwise."""
     name, states, scale = graph.names[v], graph.states[v], graph.scale(v)
     number = number if isinstance(number, int) else float(number)
     found = scale.by_value(number) if scale.has_values else set()
     may_be_position = not (scale.is_numeric or (is_value and scale.has_values))
     if may_be_position and number in range(UNSEEN, len(states)):
-        if found - {number}:
-            raise InputError(
-                f"For {shown(name)}, {number} is {shown(states[found.pop()])} as a truth value, "
-                f"but {shown(states[int(number)])} as a position. Give True, False or the state's "
-                "name; for a table, say numbers='values' or numbers='positions'."
-            )
+        if number in scale.doubtful:
+            raise InputError(two_readings(graph, v, number))
         return int(number)
     if len(found) == 1:
         return found.pop()

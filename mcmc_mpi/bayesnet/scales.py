@@ -1,5 +1,6 @@
 """What a number says about a node: a name, a measurement, a truth value or a position."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,12 @@ _TRUTHS = (
     *(("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"), ("off", "on")),
     *(("absent", "present"), ("negative", "positive"), ("neg", "pos")),
     *(("falsch", "wahr"), ("nein", "ja"), ("faux", "vrai"), ("non", "oui")),
+    *(("no", "si"), ("no", "sí"), ("não", "sim"), ("is_false", "is_true")),
 )
+_NEGATIONS = [word + gap for word in ("not", "non", "no") for gap in ("", " ", "_", "-")]
+_SPELT = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_MENTION = re.compile(r"\d+(?:\.\d+)?")
+_LIMIT = re.compile(r"(?<![a-z])(below|under|above|over|less|more|up|[lg][te])(?![a-z])|[<>≤≥]")
 _BOUND = r"\s*+([-+]?(?:inf(?:inity)?|(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?\d++)?))\s*+"
 _BRACKETED = re.compile(rf"([\[\](]){_BOUND}[,;]{_BOUND}([\[\])])")
 _DASHED = re.compile(rf"{_BOUND}(?:-|–|to){_BOUND}")
@@ -59,7 +65,8 @@ class Scale:
         # Among such states as "0-3_days", a bare number is too likely a measurement.
         self.is_numeric = bool(self._ranges) or any(map(_NUMERIC.match, names))
         self._truths: dict[float, int] = {}
-        for pair in _TRUTHS:
+        negated = ((no + name, name) for name in names for no in _NEGATIONS)
+        for pair in itertools.chain(_TRUTHS, negated if len(names) <= 3 else ()):
             if all(names.count(word) == 1 for word in pair):
                 self._truths = {truth: names.index(word) for truth, word in enumerate(pair)}
                 break
@@ -82,9 +89,38 @@ class Scale:
         return {i for i, name in enumerate(self._names) if name == str(truth).casefold()}
 
     @cached_property
-    def agrees_with_positions(self) -> bool:
-        """Whether no position, nor -1 for missing, is also the value of another state."""
-        return all(self.by_value(i) <= {i} for i in range(-1, len(self._names)))
+    def _mentions(self) -> dict[int, list[float]]:
+        """The numbers in the names of states that have no value, such as 1 in "Grade 1"."""
+        found: list[list[float]] = [
+            [_SPELT.index(name)] if name in _SPELT else list(map(float, _MENTION.findall(name)))
+            for name in self._names
+        ]
+        while all(found) and len({own[0] for own in found}) == 1:  # As in x2_state0, x2_state1.
+            found = [own[1:] for own in found]
+        return {} if self.is_numeric else {i: own for i, own in enumerate(found) if own}
+
+    @cached_property
+    def has_bins(self) -> bool:
+        """Whether names such as a19_7 or below_5 suggest intervals, which cannot be read."""
+        return len(self._mentions) > 1 and any(
+            len(own) > 1 or _LIMIT.search(self._names[i]) for i, own in self._mentions.items()
+        )
+
+    def _by_mention(self, number: int) -> set[int]:
+        in_any = self.has_bins and number >= 0
+        return {i for i, own in self._mentions.items() if in_any or number in own}
+
+    @cached_property
+    def second_readings(self) -> dict[int, set[int]]:
+        """The positions, with -1 for missing, that may also stand for states in another way."""
+        positions = range(-1, len(self._names))
+        readings = ((i, self.by_value(i) or self._by_mention(i)) for i in positions)
+        return {i: states for i, states in readings if states}
+
+    @cached_property
+    def doubtful(self) -> frozenset[int]:
+        """The positions whose second reading picks another state."""
+        return frozenset(i for i, states in self.second_readings.items() if states != {i})
 
 
 def as_number(text: str) -> float | None:

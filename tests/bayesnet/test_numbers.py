@@ -43,14 +43,17 @@ def ways(net, value):
         (TRUTH, [(True, 0), (False, 1), ("1", 0), ("0", 1)]),
         (["No", "Yes"], [(1, 1), (0.0, 0), (True, 1)]),
         ([True, False], [(1, 0), (0, 1)]),
-        (["1", "0"], [(1, 0), (True, 0), ("0.0", 1)]),
+        (["1", "0"], [(1.0, 0), (True, 0), ("0.0", 1)]),
+        (["State0", "State1"], [(1, 1), (0, 0)]),
+        (["x2_state0", "x2_state1", "x2_state2"], [(2, 2)]),
+        (["present", "not present"], [(True, 0), ("0", 1)]),
         (["low", "mid", "high"], [(2, 2), (1.0, 1)]),
-        (GRADES, [(1, 0), (3.0, 2), ("2", 1)]),
-        (DEPTHS, [(2.0, 0), (2, 0), (0, 0), (5, 1), (50, 2), ("7.5", 1)]),
-        (["-infinity - -1", "-1 - -1", "-1 - 1e3"], [(-math.inf, 0), (-1, 1), (0, 2)]),
-        (["<5", "5-12", "12+"], [(2, 0), (5, 1), (12, 2)]),
-        (["(0, 5]", "(5, 10]"], [(5, 0), (1, 0)]),
-        (["[0;5[", "[5;10]"], [(5, 1), (1, 0)]),
+        (GRADES, [(3, 2), (3.0, 2), ("2", 1)]),
+        (DEPTHS, [(2.0, 0), (3, 0), (0, 0), (5, 1), (50, 2), ("7.5", 1)]),
+        (["-infinity - -1", "-1 - -1", "-1 - 1e3"], [(-math.inf, 0), (-1.0, 1), (3, 2)]),
+        (["<5", "5-12", "12+"], [(3, 0), (5, 1), (12, 2)]),
+        (["(0, 5]", "(5, 10]"], [(5, 0), (2, 0)]),
+        (["[0;5[", "[5;10]"], [(5, 1), (2, 0)]),
     ],
 )
 def test_a_value_selects_one_state_everywhere(states, selected):
@@ -68,6 +71,12 @@ def test_a_value_selects_one_state_everywhere(states, selected):
         (GRADES, 0, "no state 0"),
         (DEPTHS, 50.5, "No interval of .* holds 50.5"),
         (DEPTHS, -1, "No interval"),
+        (DEPTHS, 2, "'0 - 5' as a value, but '10 - 50' as a position"),
+        (DEPTHS, np.int64(1), "'0 - 5' as a value, but '5 - 10' as a position"),
+        (["present", "not present"], 1, "as a truth value"),
+        (["Grade 1", "Grade 2", "Grade 3"], 1, "numbers in their names"),
+        (["s1_below_5", "s2_5_10", "s3_10_up"], 2.0, "numbers in their names"),
+        (["a88_20", "a19_7", "a6_2", "a1_0"], 3.0, "numbers in their names"),
         (DEPTHS, True, "no state True"),
         (["0-3_days", "4-10_days", "11-30_days"], 2, "no state 2"),
         (["0-5", "1-9"], 2, "may be '0-5' or '1-9'"),
@@ -95,7 +104,7 @@ def test_true_and_1_share_no_cache_entry(cells):
 )
 def test_an_array_with_two_readings_needs_to_say_which(states, as_values):
     net, array = node(states), np.array([[1], [2 if as_values else 0]])
-    for form in array, array.astype(float), np.ma.array(array):
+    for form in array, array.astype(float), np.ma.array(array), array.tolist(), {"x": array[:, 0]}:
         with pytest.raises(InputError, match="numbers='values' or numbers='positions'"):
             net.batch(form)
     for form in array, array.tolist(), {"x": array[:, 0]}:
@@ -103,11 +112,49 @@ def test_an_array_with_two_readings_needs_to_say_which(states, as_values):
         assert chosen(net, form, numbers="positions") == array[:, 0].tolist()
 
 
+def test_simulated_cases_in_another_form_are_not_taken_for_measurements():
+    net = node(DEPTHS)
+    frame = pytest.importorskip("pandas").DataFrame(net.simulate(200, seed=1), columns=["x"])
+    gaps = [{"x": 2}, {"x": math.nan}, {"x": "5 - 10"}]
+    for form in frame, frame.astype("Int64"), frame.to_dict("records"), gaps:
+        with pytest.raises(InputError, match="numbers='positions'"):
+            net.batch(form)
+    assert chosen(net, frame, numbers="positions") == frame["x"].tolist()
+    assert set(chosen(net, frame.astype(float))) == {0}
+    for cells in [2, 7], [2, 1.0]:
+        assert chosen(net, {"x": cells})[0] == chosen(net, [{"x": c} for c in cells])[0] == 0
+
+
+def test_an_integer_that_is_a_states_name_is_that_state_in_a_query():
+    assert node(GRADES).query("x", {"x": 1})[1] == 1
+    assert node(["1", "2"]).query("x", {"x": {1: 1, 2: 3}})["2"] == pytest.approx(0.75)
+
+
+def test_a_float_array_reports_a_measurement_out_of_range():
+    with pytest.raises(InputError, match=r"Row 1: No interval of 'x' holds 0\.0"):
+        node(["1 - 5", "5 - 10", "10 - 50"]).batch(np.array([2.0, 0.0]))
+
+
+@pytest.mark.parametrize("other", [["low", "high"], ["a19_7", "a6_2"], ["Grade 1", "Grade 2"]])
+def test_a_column_that_can_only_be_positions_settles_an_integer_array(other):
+    net = Network({"other": node(other).nodes["x"], **node(TRUTH).nodes})
+    assert chosen(net, np.array([[0, 1], [1, 0]])) == [1, 0]
+    with pytest.raises(InputError, match="as a position"):
+        net.batch(np.array([[0.0, 1], [1, 0]]))
+
+
+@pytest.mark.parametrize("units", ["kWh,", "µS/cm,-", "NTU,", "°C,none", "[furlongs],"])
+def test_a_row_of_units_is_passed_over(tmp_path, units):
+    net = Network({"ok": node(TRUTH).nodes["x"], **node(DEPTHS).nodes})
+    (tmp_path / "cases.csv").write_text(f"x,ok\n{units}\n2,true\n7,false\n", encoding="utf-8")
+    assert chosen(net, tmp_path / "cases.csv") == [0, 1]
+
+
 def test_long_columns_of_integers():
     for cells in [1, 7, 40] * 50, np.array([1, 7, 40] * 50):
         assert chosen(node(DEPTHS), {"x": cells}) == [0, 1, 2] * 50
     with pytest.raises(InputError, match="Row 150: No interval"):
-        node(DEPTHS).batch({"x": [1] * 150 + [-1]})
+        node(DEPTHS).batch({"x": [7] * 150 + [-1]})
 
 
 def test_an_array_with_one_reading_takes_it():
@@ -132,9 +179,9 @@ def test_simulated_cases_stay_positions(states):
 @pytest.mark.parametrize(
     ("labels", "subtype", "values", "selected"),
     [
-        ('"" "" ""', "interval", "0 5 10 50", {2.0: 0, 1: 0, 10: 2, 50: 2}),
-        ('"low" "mid" "high"', "interval", "-infinity 5 10 infinity", {2: 0, 5: 1, 1e9: 2}),
-        ('"one" "two" "four"', "number", "1 2 4", {1: 0, 2.0: 1, 4: 2}),
+        ('"" "" ""', "interval", "0 5 10 50", {2.0: 0, 3: 0, 10: 2, 50: 2}),
+        ('"low" "mid" "high"', "interval", "-infinity 5 10 infinity", {3: 0, 5: 1, 1e9: 2}),
+        ('"one" "two" "four"', "number", "1 2 4", {1.0: 0, 2.0: 1, 4: 2}),
     ],
 )
 def test_hugin_values_survive_saving(tmp_path, labels, subtype, values, selected):

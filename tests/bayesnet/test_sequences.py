@@ -70,6 +70,18 @@ def test_repeating_labels_are_not_chained_unless_asked():
         MODEL.read({"site": ["a", None], "wet": "no"}, sequence="site")
 
 
+def test_merged_cells_are_not_chained():
+    table = {"site": ["A", "", "B", None], "wet": ["no", "yes", "yes", "yes"]}
+    with pytest.raises(InputError, match=r"have gaps.*label every row"):
+        MODEL.read(table, keep="site")
+    assert len(MODEL.read(table, keep="site", sequence=False)) == 4
+
+
+def test_bare_rows_as_wide_as_the_network_are_slices():
+    by_name = {"rain": [0, 1], "wet": [1, 1]}
+    assert MODEL.log_likelihood([[0, 1], [1, 1]]) == MODEL.log_likelihood(by_name)
+
+
 def test_sequences_on_the_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "n.xdsl").write_text(UMBRELLA)
