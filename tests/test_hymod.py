@@ -77,7 +77,7 @@ def test_columns_are_found(load, text):
     ("heading", "per_mm"),
     [
         *(("q [mm/d]", 1), ("q [m³/s]", 1), ("q_cms", 1), ("q (cfs)", 35.3147), ("q", 1000)),
-        *(("Flow at Hammer Mill (m3/s)", 1), ("Flow at Hammer Mill", 1000), ("Q_Aue_m3s", 1)),
+        *(("Flow at Hammer Mill (m3/s)", 1), ("Q_obs", 1000), ("Q_at_Aue_m3s", 1)),
         *(("q (m3/d)", 86400), ("q m^3 day-1", 86400), ("q (ML/d)", 86.4), ("q (in)", 1 / 25.4)),
         *(("Discharge[ls-1]", 1000), ("flow (observed) [m3 per hour]", 3600), ("q in l/s", 1000)),
     ],
@@ -122,6 +122,48 @@ def test_a_whole_year_keeps_its_order(load, form):
     days = np.arange("2020", "2021", dtype="datetime64[D]").tolist()
     rows = [f"{day.strftime(form)},{i},1,{i}" for i, day in enumerate(days)]
     assert load("\n".join(["date,p,e,q", *rows[::-1]]))["rain"].tolist() == list(range(366))
+
+
+@pytest.mark.parametrize(
+    ("heading", "form"),
+    [
+        *((heading, "%Y%m%d") for heading in ("YYYYMMDD", "MESS_DATUM", "start_date", "")),
+        *(("Y,M,D", "%Y,%m,%d"), ("DD,MM,YYYY", "%d,%m,%Y"), ("year,MM,DD", "%Y,%m,%d")),
+        *(("Jour", "%d%b%Y"), ("when", "%a %d %b %Y"), ("id,Dates", "20120101,%Y%m%d")),
+    ],
+)
+def test_dates_are_found_by_their_content(load, heading, form):
+    assert load(newest_first(heading, form))["rain"].tolist() == list(range(40))
+
+
+@pytest.mark.parametrize("form", ["%d%m%Y", "%j", "%b %d", "%y,%m,%d"])
+def test_a_column_that_may_hold_dates_is_refused(load, form):
+    with pytest.raises(mm.InputError, match="may hold dates"):
+        load(newest_first("x" + ",x" * form.count(","), form))
+
+
+def newest_first(heading, form):
+    days = np.arange("2012-01-01", "2012-02-10", dtype="datetime64[D]").tolist()
+    rows = [f"{day.strftime(form)},{i},1,{i}" for i, day in enumerate(days)]
+    return "\n".join([f"{heading},p,e,q", *rows[::-1]])
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *("p,e,Q x 1000 (m3/s)", "p,e,Q log (m3/s)", "p,e,Q (m3/s) per km2", "p,e,Q (cm/s)"),
+        *("rain tenths (mm),e,q", "rain (mm) per hour,e,q", 'rain ("),e,q'),
+        *("p,e,Flow at Hammer Mill MGD", "p,e,Flow at Mill (m3/s) per km2"),
+    ],
+)
+def test_a_heading_with_anything_unexplained_is_refused(load, heading):
+    with pytest.raises(mm.InputError, match="Head the column"):
+        load(f"{heading}\n1,1,2\n1,1,3\n")
+
+
+@pytest.mark.parametrize("heading", ["Catchment area (km2)", "drainage_area"])
+def test_the_area_is_found_under_a_longer_heading(load, heading):
+    assert load(f"p,e,q,{heading}\n1,1,2,86.4\n1,1,3,\n")["per_mm"] == pytest.approx(1000)
 
 
 def test_the_default_area_is_announced(load, capsys):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 import mcmc_mpi as mm
+from mcmc_mpi.examples.catchment.date_columns import by_content, refuse_possible_dates
 from mcmc_mpi.tables import Table
 
 SERIES = ("rain", "pet", "discharge")
@@ -15,7 +16,7 @@ HEADINGS = {
             "turc", "verdunstung", "évapotranspiration"),
     "discharge": ("discharge", "flow", "streamflow", "runoff", "q", "qobs", "abfluss",
                   "durchfluss", "débit", "caudal"),
-    "area": ("area", "fläche"),
+    "area": ("area", "fläche", "einzugsgebiet"),
     "date": ("date", "datum", "fecha", "datetime", "timestamp"),
     "time": ("time", "zeit"),
     "year": ("year", "yr", "jahr"),
@@ -26,7 +27,6 @@ QUALIFIERS = ("observed", "obs", "measured", "potential", "reference", "daily", 
 _MEANINGS = {word: name for name, words in HEADINGS.items() for word in words}
 _ALONE = {"observed": "discharge", "potential": "pet"}
 _BRACKETS = re.compile(r"[(\[{]([^)\]}]*)[)\]}]")
-_DATE = re.compile(r"\d+([-./ ])\w+\1\d+|[A-Za-z]{3,9}\.? \d\d?,? \d{4}")
 
 
 def split(heading: str) -> tuple[str, list[str]]:
@@ -44,11 +44,14 @@ def find_columns(table: Table) -> dict[str, int]:
     meanings = list(map(_meaning, table.header))
     found = {name: [i for i, own in enumerate(meanings) if own == name] for name in HEADINGS}
     unknown = [i for i, own in enumerate(meanings) if own is None]
-    dated = [i for i in unknown if _DATE.match(table.rows[0][i])]
-    found["date"] = found["date"] or dated
-    if not any(table.header) and len(unknown) - len(dated) == len(SERIES):
-        others = (i for i in unknown if i not in dated)
-        found |= {name: [column] for name, column in zip(SERIES, others, strict=True)}
+    if not (found["date"] or (found["year"] and found["month"] and found["day"])):
+        parts = found["year"] + found["month"] + found["day"]
+        dated = by_content(table, sorted(unknown + parts))
+        found |= dated
+        unknown = [i for i in unknown if not any(i in own for own in dated.values())]
+    if not any(table.header) and len(unknown) == len(SERIES):
+        found |= {name: [column] for name, column in zip(SERIES, unknown, strict=True)}
+        unknown = []
     for name in (*SERIES, "area"):
         if len(found[name]) > 1 or (name in SERIES and not found[name]):
             problem = "Several columns" if found[name] else "No column"
@@ -56,10 +59,14 @@ def find_columns(table: Table) -> dict[str, int]:
                 f"{problem} of {table.path} could be {name}: the headings are {table.header}. "
                 "Name one each rain, pet and discharge."
             )
+    if not any(found[name] for name in ("date", "time", "year", "month", "day")):
+        refuse_possible_dates(table, unknown)
     return {name: columns[0] for name, columns in found.items() if columns}
 
 
 def _meaning(heading: str) -> str | None:
     words = words_of(split(heading)[0])
     first = next((word for word in words if word not in QUALIFIERS), None)
-    return _MEANINGS.get(first) if first else _ALONE.get("".join(words))
+    if first is None:
+        return _ALONE.get("".join(words))
+    return _MEANINGS.get(first, "area" if set(words) & set(HEADINGS["area"]) else None)

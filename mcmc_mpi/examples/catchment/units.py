@@ -48,9 +48,15 @@ _NO_UNITS = {
     *(word for name in ("rain", "pet", "discharge", "area") for word in HEADINGS[name]),
     *QUALIFIERS,
     *("in", "of", "rate", "depth", "amount", "sum", "river", "catchment", "penman", "monteith"),
+    *("drainage", "basin", "watershed", "size", "stream", "average", "areal"),
 }
 _PLACE = re.compile(r"(?<![^\W_])(at|near|gauge|station|site)[ _][^/]*$", re.IGNORECASE)
-_FACTOR = re.compile(r"(?<![^\W_])x?\d|thousand|million|tenth|hundred|log|/", re.IGNORECASE)
+# What changes a unit, even where it follows the name of a place.
+_FACTOR = re.compile(
+    r"\b(x ?\d+|10+|(thousand|million|tenth|hundred)\w*|log\d*|ln|per|hourly|monthly)\b|[*×^]",
+    re.IGNORECASE,
+)
+_NO_WORD = re.compile(r"(?<![^\W\d_])\d|[^\w\s.,:-]")  # The digit in ET0 is part of a word.
 
 
 def unit_of(table: Table, column: int, name: str, known: dict[str, Unit]) -> str | None:
@@ -63,21 +69,21 @@ def unit_of(table: Table, column: int, name: str, known: dict[str, Unit]) -> str
     stated = [text for text in stated if _named(text, known) or not _is_remark(text)]
     words = re.split(r"[\s_,]+", outside.strip())
     for start in range(1, len(words)):
-        before, ending = " ".join(words[:start]), " ".join(words[start:])
-        if _named(ending, known):
-            stated.append(outside.strip() if _FACTOR.search(_PLACE.sub("", before)) else ending)
+        if _named(ending := " ".join(words[start:]), known):
+            stated.append(ending)
+            words = words[:start]
             break
-    else:
-        rest = _PLACE.sub("", outside)
-        if "/" in rest or not (stated or _is_remark(rest)):
-            stated.append(outside.strip())
-
+    # Where no unit is stated, the end of a place's name could be one.
+    rest = _PLACE.sub("", " ".join(words)) if stated else " ".join(words)
     units = {text: _named(text, known) for text in stated}
+    if not _is_remark(rest) or _FACTOR.search(" ".join(words)):
+        units[heading] = None
     for text, unit in units.items():
         if unit is None:
             raise mm.InputError(
-                f"{table.path}, column {heading!r}: {text!r} names no known unit of {name}. Head "
-                f"the column '{name} (UNIT)', with one of {', '.join(known)}."
+                f"{table.path}, column {heading!r}: {text!r} names no known unit of {name}, or "
+                f"says more than that. Head the column '{name} (UNIT)', with one of "
+                f"{', '.join(known)}."
             )
     if len(set(units.values())) > 1:
         raise mm.InputError(f"{table.path}, column {heading!r}: the units {stated} disagree.")
@@ -85,7 +91,7 @@ def unit_of(table: Table, column: int, name: str, known: dict[str, Unit]) -> str
 
 
 def _is_remark(text: str) -> bool:
-    return _NO_UNITS.issuperset(words_of(text)) and not _FACTOR.search(text)
+    return _NO_UNITS.issuperset(words_of(text)) and not _NO_WORD.search(text)
 
 
 def _named(text: str, known: dict[str, Unit]) -> str | None:
@@ -95,4 +101,5 @@ def _named(text: str, known: dict[str, Unit]) -> str | None:
 def _plain(text: str) -> str:
     """m³/s, m^3 s-1 and m3 per s all become m3s."""
     text = unicodedata.normalize("NFKC", text).lower().replace("−", "-")
+    text = re.sub(r"cm([\W_]+(per[\W_]+)?s|s\^?-1)", "cm:s", text)  # A speed, unlike cms.
     return re.sub(r"^in (?=[^/]+/|mm|cm|inch|cfs|m3|km)|-1|\bper\b|[\s_.·*^/()-]", "", text)
