@@ -20,6 +20,7 @@ RUN_MARKS = (INDEX_MARK, b"mcmc_mpi_format\0")
 MARKED_BYTES = 2**22  # So much of a file's start holds marks even where its first pages are lost.
 _HDF5_MARKS = (HDF5_SIGNATURE, b"DIMENSION_LIST\0", b"DIMENSION_SCALE\0")
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+_MOST_LINKS = 40
 _LONGEST_STEM = 220  # Bytes. A name may have 255.
 
 
@@ -30,14 +31,19 @@ def whole_file(path: str | os.PathLike[str], source: Path | None) -> Iterator[IO
     with contextlib.ExitStack() as cleanup:
         partial = None
         try:
-            # A pipe or a device is written directly: renaming would replace it.
+            descriptor = descriptor_of(target)
+            # A stream, a pipe or a device is written directly: renaming would replace it.
             if _is_regular_or_absent(target):
                 target = Path(os.path.realpath(target))
                 if target.suffix.lower() == ".h5" or (source and target == source.resolve()):
                     raise InputError(f"{shown} is the name of a run's file: choose another.")
                 _spare_a_run(target, shown)
-                partial = cleanup.enter_context(temporary_name(target, "part"))
-            file = partial.open("xb") if partial else target.open("wb")
+                if descriptor is None:
+                    partial = cleanup.enter_context(temporary_name(target, "part"))
+            if descriptor is None:
+                file = partial.open("xb") if partial else target.open("wb")
+            else:  # Opening it afresh would empty a file that the shell appends to.
+                file = os.fdopen(os.dup(descriptor), "wb")
         except OSError as error:
             raise InputError(f"Cannot write {shown}: {error.strerror}.") from None
         try:
@@ -48,6 +54,17 @@ def whole_file(path: str | os.PathLike[str], source: Path | None) -> Iterator[IO
                 partial.replace(target)
         except OSError as error:
             raise RunError(f"Writing {shown} failed: {error.strerror or error}.") from None
+
+
+def descriptor_of(path: str | os.PathLike[str]) -> int | None:
+    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    name = Path(path)
+    with contextlib.suppress(OSError):  # It is no link.
+        for _ in range(_MOST_LINKS):
+            if name.name.isdecimal() and name.parent.samefile("/dev/fd"):
+                return int(name.name)
+            name = name.parent / name.readlink()
+    return None
 
 
 def _is_regular_or_absent(path: Path) -> bool:

@@ -11,7 +11,7 @@ from mcmc_mpi.errors import RunError
 from mcmc_mpi.storage.chunks import Variable
 from mcmc_mpi.storage.content import Checkpoint
 from mcmc_mpi.storage.index import PREAMBLE, Index
-from mcmc_mpi.storage.layout import WORK, seal_type
+from mcmc_mpi.storage.layout import LOG_DENSITY, WORK, seal_type
 from mcmc_mpi.storage.medium import Damaged, Medium, as_bytes, checksum, running_checksum
 from mcmc_mpi.storage.status import Status
 
@@ -33,6 +33,7 @@ class Format2:
         self._seal = np.zeros((), seal_type(self.header.chains, in_a_block))
         self.status, self.commits = Status(), 0
         self._preamble = b""
+        self._last_seal = 0, b""  # Its place and its checksum.
         self._blocks_noted = dict.fromkeys(self.variables, 0)  # In the table of checksums.
 
     def open(self) -> None:
@@ -83,6 +84,7 @@ class Format2:
             raise self.medium.damaged("the run's status")
         self._seal, self.status = seal, Status.from_json(text.tobytes().rstrip(b"\0"))
         self.commits = int(seal["commit"])
+        self._note_seal(slot)
         table, tails = self._part("checksums").view("<u8"), seal["tails"]
         for name, variable in self.variables.items():
             variable.final, own = int(seal["draws"]), variable.checksums
@@ -171,6 +173,10 @@ class Format2:
             seal["checksum"] = checksum(as_bytes(seal)[8:])
             medium.write(text, self._slot("status", slot)[0])
             medium.write(seal, self._slot("seal", slot)[0])
+            self._note_seal(slot)
+
+    def _note_seal(self, slot: int) -> None:
+        self._last_seal = self._slot("seal", slot)[0], as_bytes(self._seal)[:8].tobytes()
 
     def _note_checksums(self) -> None:
         """Add the blocks that have been filled. An entry that a save relies on never changes."""
@@ -200,7 +206,15 @@ class Format2:
 
     def is_overwritten(self) -> bool:
         """Whether something has emptied the file or written another over it, as `cp` does."""
-        return self.medium.size < self.index.size or self._read_preamble() != self._preamble
+        if self.medium.size < self.index.size or self._read_preamble() != self._preamble:
+            return True
+        # An earlier copy of this very file lacks the last save, or the draws written since.
+        (offset, seal), densities = self._last_seal, self.variables[LOG_DENSITY]
+        try:
+            densities.verify(range(densities.final)[-1:])
+            return self.medium.read(offset, len(seal)).tobytes() != seal
+        except Damaged:
+            return True
 
     def close(self) -> None:
         self.medium.stream.close()

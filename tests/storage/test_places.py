@@ -1,5 +1,6 @@
 """A run keeps its work whatever happens to its file's name, and nothing writes over a run."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -13,6 +14,8 @@ import mcmc_mpi as mm
 from mcmc_mpi.files import whole_file
 from mcmc_mpi.run import stopping
 from mcmc_mpi.storage.lock import lock
+from mcmc_mpi.storage.status import Status
+from mcmc_mpi.storage.writer import Checkpoint, Writer
 from tests import support
 from tests.analysis.runs import stored_run
 from tests.storage import released
@@ -97,6 +100,40 @@ def test_a_file_that_is_copied_over_costs_only_the_stored_draws(path):
     resumed = mm.sample(MODEL, output=path.with_name("fit.rescued.h5"), **SHORT)
     undisturbed = mm.sample(MODEL, **SHORT | {"draws": 450})
     np.testing.assert_array_equal(resumed.draws, undisturbed.draws[:, 50:])
+
+
+@pytest.mark.parametrize("saves", [True, False], ids=["a save", "only draws"])
+def test_a_files_own_backup_that_is_copied_over_it_is_noticed(path, saves):
+    backup = path.with_name("backup")
+    header = stored_run({"a": np.zeros((1, 5))}).header
+    with contextlib.closing(Writer(path, header, {})) as writer:
+        writer.rebuild(10, Checkpoint(Status(), b"", {}), lambda: None)
+        shutil.copyfile(path, backup)
+        if saves:
+            writer.commit(Checkpoint(Status(), b"", {}))
+            writer.wait()
+        else:
+            writer.write(0, np.ones((1, 10, 2)))
+        assert not writer.is_overwritten()
+        shutil.copyfile(backup, path)
+        assert writer.is_overwritten()
+
+
+def test_a_stream_is_written_where_it_stands(path):
+    path.with_name("all.csv").write_text("earlier\n")
+    with path.with_name("all.csv").open("ab") as stream:
+        path.with_name("stdout").symlink_to(f"/dev/fd/{stream.fileno()}")
+        with whole_file(path.with_name("stdout"), None) as file:
+            file.write(b"later\n")
+    assert path.with_name("all.csv").read_text() == "earlier\nlater\n"
+    before = small_run(path)
+    with (
+        path.open("ab") as stream,
+        pytest.raises(mm.InputError),
+        whole_file(f"/dev/fd/{stream.fileno()}", None),
+    ):
+        pass
+    assert path.read_bytes() == before
 
 
 def test_a_second_run_through_a_hard_link_is_refused_before_and_after_growth(whole, path):
