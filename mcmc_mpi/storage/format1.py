@@ -37,8 +37,9 @@ _POSITION = {"attempt", "failed", "round_end", "rule", "check", "ess"}
 class _Stream(io.RawIOBase):
     """The file as HDF5 reads it. It withholds a global heap on which HDF5 would loop for ever."""
 
-    def __init__(self, medium: Medium) -> None:
-        self._medium, self._size, self._position = medium, medium.size, 0
+    def __init__(self, medium: Medium, may_be_cut: bool) -> None:
+        # HDF5 opens no file that is too short. Told it is endless, it fails only on missing bytes.
+        self._medium, self._size, self._position = medium, 2**62 if may_be_cut else medium.size, 0
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
@@ -73,11 +74,11 @@ class _Stream(io.RawIOBase):
 class Format1:
     """A `Content`. Without checksums, it finds only damage that leaves nonsense."""
 
-    def __init__(self, medium: Medium) -> None:
+    def __init__(self, medium: Medium, may_be_cut: bool = False) -> None:
         self.medium = medium
         with self._reading("its HDF5 structure"):
             # Through a Python file, HDF5 takes no lock and shares nothing with other readers.
-            self._file = h5py.File(_Stream(medium), "r", rdcc_nbytes=16 * CHUNK_VALUES)
+            self._file = h5py.File(_Stream(medium, may_be_cut), "r", rdcc_nbytes=16 * CHUNK_VALUES)
         try:
             self._open()
         except BaseException:

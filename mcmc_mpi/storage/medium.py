@@ -20,6 +20,8 @@ _PIECE = 2**22
 class Damaged(InputError):
     """Part of a run's file is not what was written."""
 
+    part = ""
+
 
 def checksum(buffer: Any) -> int:
     return xxhash.xxh3_64_intdigest(buffer)
@@ -45,7 +47,9 @@ class Medium:
 
     def damaged(self, what: str) -> Damaged:
         command = f"mcmc-mpi recover {shlex.quote(str(self.path))} OUT.h5"
-        return Damaged(f"{self.path} is damaged in {what}. `{command}` saves what is sound")
+        error = Damaged(f"{self.path} is damaged in {what}. `{command}` saves what is sound")
+        error.part = what
+        return error
 
     @property
     def size(self) -> int:

@@ -71,6 +71,9 @@ class Stored:
 
     def _using(self, action: Callable[[Content], _T]) -> _T:
         """NFS drops a replaced file even while another machine has it open."""
+        if self._content.medium.stream.closed:
+            advice = f": open it again with load({str(self.path)!r})" if self.path else ""
+            raise InputError(f"the result has been closed{advice}")
         for _ in range(_REOPENINGS):
             try:
                 with reading(self.path):
@@ -178,11 +181,11 @@ def open_content(medium: Medium) -> Content:
     return old
 
 
-def open_unchecked(medium: Medium) -> Format1:
+def open_unchecked(medium: Medium, may_be_cut: bool = False) -> Format1:
     start = _start(medium)
     if not any(mark in start for mark in RUN_MARKS):
         raise InputError(f"{medium.path} is not a file of mcmc_mpi, or is damaged")
-    return Format1(medium)
+    return Format1(medium, may_be_cut)
 
 
 def _start(medium: Medium) -> bytes:

@@ -57,26 +57,36 @@ def recover(damaged: str | os.PathLike[str], output: str | os.PathLike[str]) -> 
     A draw is kept if it is sound in every variable and chain. The damaged file is left as it is.
     """
     target = Path(output)
-    if os.path.lexists(target):
-        raise InputError(f"{output} exists: recover writes only a new file")
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {output}: the folder {target.parent} does not exist")
+    _require_new(target)
     with reading(damaged), open_stream(damaged) as stream:
         try:
             content = _best_save(Medium(stream, Path(damaged)))
-        except Damaged:
+        except Damaged as error:
             raise InputError(
-                f"nothing can be recovered from {damaged}: its header or its status is lost"
+                f"nothing can be recovered from {damaged}, which is damaged in {error.part}"
             ) from None
         with contextlib.closing(content):
             return _copy(content, target)
+
+
+def _require_new(target: Path) -> None:
+    try:
+        target.lstat()
+    except FileNotFoundError:
+        if target.parent.is_dir():
+            return
+        problem = f"the folder {target.parent} does not exist"
+        raise InputError(f"cannot write {target}: {problem}") from None
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror}") from None
+    raise InputError(f"{target} exists: recover writes only a new file")
 
 
 def _best_save(medium: Medium) -> Format1 | Format2:
     """The newest save with a sound state, or else the newest. The counter plays no part."""
     index = Index.any_sound(medium)
     if index is None:
-        return open_unchecked(medium)
+        return open_unchecked(medium, may_be_cut=True)
     saves = []
     for slot in range(2):
         with contextlib.suppress(Damaged):

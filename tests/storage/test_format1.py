@@ -66,3 +66,21 @@ def test_recover_copies_an_old_file_unchecked(tmp_path):
     assert (found.draws, found.lost_draws, found.resumable, found.checked) == (20, 0, True, False)
     one, other = (mm.sample(MODEL, sampler="ram", output=p, **OPTIONS) for p in (path, found.path))
     np.testing.assert_array_equal(one.draws, other.draws)
+
+
+@pytest.mark.parametrize("stage", ["finished", "unfinished"])
+def test_recover_saves_the_draws_of_an_old_file_that_is_cut_short(tmp_path, stage):
+    path = unpack(tmp_path, "ram", stage)
+    draws = mm.load(path).draws
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(mm.InputError, match="damaged"):
+        mm.load(path)
+    np.testing.assert_array_equal(mm.load(recover(path, tmp_path / "new.h5").path).draws, draws)
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(mm.InputError, match=r"nothing can be recovered.*cut short"):
+        recover(path, tmp_path / "none.h5")
+
+
+def test_recover_blames_an_output_name_that_is_too_long(tmp_path):
+    with pytest.raises(mm.InputError, match=r"cannot write .*xxx: File name too long"):
+        recover(unpack(tmp_path, "ram", "finished"), tmp_path / ("x" * 300))
