@@ -1,6 +1,7 @@
 """Reads `--initial`: a point for each chain, or an earlier run's draws as a pool of starts."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
@@ -8,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +51,8 @@ def read_initial(settings: Settings, model: Model, stored: Stored | None) -> Ini
     if isinstance(given, Mapping):
         return _plain(_from_names(given, model), model, settings.chains)
     if not isinstance(given, str | os.PathLike):
+        if (header := _labels(given)) is not None:
+            return _from_frame(given, header, model, settings.chains, stored)
         return _plain(given, model, settings.chains)
     if _head(given, 1) == [_HDF5_FIRST_LINE]:
         with load(given) as result:
@@ -167,18 +171,59 @@ def _from_csv(
     path: str | os.PathLike[str], model: Model, chains: int | None, stored: Stored | None
 ) -> Initial:
     expected = [*model.names, *map(spreadsheet_text, model.names)]
+    whole = functools.partial(read_table, path, expected)
+    return _from_table(whole, functools.partial(_some_rows, path, expected), model, chains, stored)
+
+
+def _labels(given: Any) -> list[str] | None:
+    """A frame's columns, or the index of one of its rows. None where they only count."""
+    labels = getattr(given, "columns", None)
+    if labels is None and hasattr(given, "to_frame"):
+        labels = getattr(given, "index", None)
+    if labels is None or all(isinstance(label, Integral) for label in labels):
+        return None
+    return list(map(str, labels))
+
+
+def _from_frame(
+    frame: Any, header: list[str], model: Model, chains: int | None, stored: Stored | None
+) -> Initial:
+    cells = np.atleast_2d(np.asarray(frame))
+    if np.ndim(frame) == 2 and hasattr(frame, "index"):  # It may hold the chain and the draw.
+        for name in set(frame.index.names) - {None, *header}:
+            header = [*header, str(name)]
+            cells = np.column_stack([cells, frame.index.get_level_values(name).astype(object)])
+
+    def table(rows: Ints) -> Table:
+        texts = [list(map(str, row)) for row in cells[rows].tolist()]
+        return Table("the frame given as initial", header, texts, (rows + 1).tolist())
+
+    def some(count: int) -> Table | None:
+        return table(_evenly(count, len(cells))) if len(cells) > 2 * count else None
+
+    return _from_table(lambda: table(np.arange(len(cells))), some, model, chains, stored)
+
+
+def _from_table(
+    all_rows: Callable[[], Table],
+    some_rows: Callable[[int], Table | None],
+    model: Model,
+    chains: int | None,
+    stored: Stored | None,
+) -> Initial:
+    """`some_rows` gives so many from all over a long table, and None for a short one."""
     whole: Table | None = None
 
     def whole_table() -> Table:
         nonlocal whole
-        whole = whole or read_table(path, expected)  # A pipe can be read only once.
+        whole = whole or all_rows()  # A pipe can be read only once.
         return whole
 
     def plain() -> Initial:
         return _plain(_parameters(whole_table(), model), model, chains)
 
     def read(count: int) -> tuple[Floats, bool]:
-        table = None if whole else _some_rows(path, expected, count)
+        table = None if whole else some_rows(count)
         if table is not None:
             columns = _columns(table, model)
             # On a bad cell, the whole file gives the right line.
@@ -186,7 +231,7 @@ def _from_csv(
                 return np.column_stack([table.numbers(column) for column in columns]), False
         return _parameters(whole_table(), model), True
 
-    some = _some_rows(path, expected, 2 * (chains or DEFAULT_CHAINS) + _SPARE_DRAWS)
+    some = some_rows(2 * (chains or DEFAULT_CHAINS) + _SPARE_DRAWS)
     if not (some and _is_pool(some, model, None)) and not _is_pool(whole_table(), model, chains):
         return plain()
     stored_label = None if stored is None else stored.settings["initial"]

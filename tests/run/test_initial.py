@@ -170,3 +170,28 @@ def test_chains_share_what_a_pool_has_and_a_pool_with_nothing_is_refused():
     with pytest.raises(mm.InputError, match=r"density is zero at all .* draws tried"):
         starts("draws.csv", walled(9), output="earlier.nc", overwrite=True)
     assert mm.load("earlier.nc").draws.shape == (8, 1000, 3)
+
+
+def test_a_frame_is_read_by_its_column_names():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame([[3.0, 2, 1], [6, 5, 4]], columns=["k[1]", "k[0]", "-a"])
+    assert starts(frame).tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert starts(frame.iloc[1], chains=1).tolist() == [[4, 5, 6]]
+    assert starts(pd.DataFrame(frame.to_numpy())).tolist() == [[3, 2, 1], [6, 5, 4]]
+    with pytest.raises(mm.InputError, match="no column '-a'"):
+        starts(frame.rename(columns={"-a": "b"}))
+
+
+def test_an_export_as_a_frame_is_a_pool():
+    fit().export("frame.csv")
+    frame = pytest.importorskip("pandas").read_csv("frame.csv")
+    for form in frame, frame.set_index(["chain", "draw"]), frame.head(500):
+        points = distinct(starts(form))
+        assert len(points) == 16 and points <= distinct(frame[["'-a", "k[0]", "k[1]"]].to_numpy())
+
+
+@pytest.mark.parametrize("output", [None, "closed.h5"])
+def test_a_closed_result_is_refused(output):
+    (result := fit(output, draws=10)).close()
+    with pytest.raises(mm.InputError, match="has been closed"):
+        starts(result)
