@@ -1,23 +1,21 @@
 """The options of `bn`. It imports nothing heavy, so that help is instant."""
 
 import argparse
+from collections.abc import Callable
 
 from mcmc_mpi.cli import bn_console
 from mcmc_mpi.cli.parser import Parser
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], adjust: Callable[[argparse.Namespace], None] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if adjust:
+        adjust(options)
     with bn_console.command():
         from mcmc_mpi.cli import bn_commands
 
         getattr(bn_commands, options.command)(options)
     return 0
-
-
-def _name(text: str) -> str:
-    """Files are UTF-8, so bytes that the locale could not decode are read as UTF-8 too."""
-    return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
 def _parser() -> Parser:
@@ -33,7 +31,7 @@ def _parser() -> Parser:
 
     def repeated(own: argparse.ArgumentParser, flag: str, value: str, purpose: str) -> None:
         own.add_argument(
-            flag, action="append", default=[], type=_name, metavar=value, help=f"{purpose}; repeats"
+            flag, action="append", default=[], metavar=value, help=f"{purpose}; repeats"
         )
 
     query = command("query", "posterior probabilities")
@@ -82,7 +80,7 @@ def _parser() -> Parser:
     series.add_argument("--steps", type=int, metavar="N", help="slices to predict (default: 1)")
     rows = series.add_mutually_exclusive_group()
     rows.add_argument(
-        "--sequence", type=_name, metavar="COLUMN", help="the column that names each row's sequence"
+        "--sequence", metavar="COLUMN", help="the column that names each row's sequence"
     )
     rows.add_argument(
         "--one-sequence", action="store_true", help="the rows are one, although labels repeat"

@@ -1,10 +1,8 @@
-"""Run a command so that any name can be printed, and a signal ends it at once and cleanly."""
+"""Run a command so that a signal ends it at once and cleanly."""
 
 import contextlib
-import io
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,18 +14,12 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _TIME_TO_TIDY = 1.0  # Seconds.
 
 
-@contextlib.contextmanager
-def command() -> Iterator[None]:
+def command() -> contextlib.AbstractContextManager[None]:
     """There is nothing to save, so a signal just exits.
 
     An exception could be swallowed inside an import or the compiler, or leave ranks waiting.
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # What goes to a file or a pipe is UTF-8, as with -o.
-        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-    with _handling(_exit):
-        yield
+    return _handling(_exit)
 
 
 def blocking() -> contextlib.AbstractContextManager[None]:

@@ -1,20 +1,26 @@
 """Picks the command, and turns errors into one message and an exit status."""
 
 import contextlib
+import io
 import os
 import signal
 import sys
 import time
+from argparse import Namespace
 from collections.abc import Sequence
 
 from mcmc_mpi.cli.parser import COMMANDS, build_parser
 from mcmc_mpi.errors import OUR_ERRORS, InputError, Interrupted, RunError
 from mcmc_mpi.parallel import launcher
 
+# Options that hold names from a file. A path must keep the bytes that it came with.
+_NAMES = ("names", "target", "evidence", "soft", "keep", "sequence")
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     began = time.monotonic()
     launcher.default_to_one_thread()
+    _print_any_name()
     arguments = _in_full(sys.argv[1:] if arguments is None else arguments)
     shared_out = arguments[0] == "run" or arguments[:2] == ["bn", "batch"]
     if shared_out and not {"-h", "--help"} & set(arguments):
@@ -27,6 +33,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:  # argparse exits after the help.
         launcher.outlast_twins()
     return status
+
+
+def _print_any_name() -> None:
+    """What goes to a file or a pipe is UTF-8 in any locale, as with -o."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        if sys.stdout.isatty():
+            sys.stdout.reconfigure(errors="backslashreplace")
+        else:
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
+def _decode_names(options: Namespace) -> None:
+    """Files are UTF-8, so bytes that the locale could not decode are read as UTF-8 too."""
+
+    def decoded(text: str) -> str:
+        return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+    for key in _NAMES:
+        if given := getattr(options, key, None):
+            names = decoded(given) if isinstance(given, str) else list(map(decoded, given))
+            setattr(options, key, names)
 
 
 def _in_full(arguments: Sequence[str]) -> list[str]:
@@ -85,8 +112,9 @@ def _dispatch(arguments: list[str], began: float) -> int:
     if arguments[:1] == ["bn"]:
         from mcmc_mpi.cli.bn import main as bn
 
-        return bn(arguments[1:])
-    options = vars(build_parser().parse_args(arguments))
+        return bn(arguments[1:], _decode_names)
+    _decode_names(parsed := build_parser().parse_args(arguments))
+    options = vars(parsed)
     if (command := options.pop("command")) == "run":
         from mcmc_mpi.cli.run import run
 
