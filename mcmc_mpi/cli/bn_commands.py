@@ -22,7 +22,7 @@ from mcmc_mpi.bayesnet.one_off import query_once
 from mcmc_mpi.bayesnet.posteriors import Posteriors, write_csv
 from mcmc_mpi.cli.bn_console import awaiting_output, blocking, writing
 from mcmc_mpi.errors import InputError
-from mcmc_mpi.files import whole_file
+from mcmc_mpi.files import descriptor_of, whole_file
 from mcmc_mpi.tables import printable, spreadsheet_text
 
 
@@ -86,6 +86,7 @@ def explain(options: Namespace) -> None:
 
 def batch(options: Namespace) -> None:
     from mcmc_mpi.parallel.batch import joined
+    from mcmc_mpi.parallel.connection import use_streams
 
     def read() -> Cases:
         _check_output(options)
@@ -99,6 +100,8 @@ def batch(options: Namespace) -> None:
         if failed := np.isnan(result.values[:, 0]).sum():
             print(f"note: impossible cases, given as nan: {failed}", file=sys.stderr)
 
+    paths = options.network, options.cases, options.output or "/dev/stdout"
+    use_streams(set(map(descriptor_of, paths)))
     with contextlib.ExitStack() as stack:
         with blocking():  # MPI's start waits for a rank that Ctrl-C may have ended already.
             world = stack.enter_context(joined())

@@ -8,8 +8,8 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any
 
@@ -35,6 +35,7 @@ class Attendance:
     """How far this process has come in joining the others."""
 
     command: str = "a script"
+    streams: dict[int, str] = field(default_factory=dict)  # Redirected ones that the job uses.
     tried: bool = False
     met: bool = False
     rank: int | None = None  # Set once all ranks are known to have the same command.
@@ -51,6 +52,13 @@ def attend(arguments: list[str]) -> Attendance:
         folder = os.getcwd()
     _attendance = Attendance(f"`{shlex.join(arguments)}` in {folder}")
     return _attendance
+
+
+def use_streams(descriptors: Container[int | None]) -> None:
+    """Only rank 0's will be used, so `connect` refuses ranks that have been given others."""
+    if launcher.is_launched():
+        redirected = launcher.redirections(os.getpid()).items()
+        _attendance.streams = {fd: place for fd, place in redirected if fd in descriptors}
 
 
 def connect(comm: Any = None) -> World:
@@ -71,15 +79,21 @@ def connect(comm: Any = None) -> World:
 
 
 def _require_one_command(world: World) -> None:
-    commands = world.gather_all(_attendance.command)
+    everyone = world.gather_all((_attendance.command, _attendance.streams))
     _attendance.met = True
-    for rank, command in enumerate(commands):
-        if command != commands[0]:
-            world.close()
-            raise InputError(
-                f"the ranks of a launcher share one job, but rank 0 has {commands[0]} and "
-                f"rank {rank} has {command}. {_WAY_ROUND}"
+    first_command, first_streams = everyone[0]
+    for rank, (command, streams) in enumerate(everyone):
+        if command != first_command:
+            difference = f"rank 0 has {first_command} and rank {rank} has {command}"
+        elif not streams.items() <= first_streams.items():
+            difference = (
+                f"rank {rank} has its own input or output ({', '.join(streams.values())}). "
+                "For one job, name its files as arguments"
             )
+        else:
+            continue
+        world.close()
+        raise InputError(f"the ranks of a launcher share one job, but {difference}. {_WAY_ROUND}")
     _attendance.rank = world.rank
 
 
@@ -107,7 +121,7 @@ def _start_mpi() -> Any:
 @contextlib.contextmanager
 def _advice_unless_done() -> Iterator[None]:
     """MPI_Init may abort, or wait for absent ranks with the GIL held. So a shell gives advice."""
-    if launcher.launched_rank():
+    if launcher.has_earlier_twin():  # That one speaks for both.
         yield
         return
     script = f'[ -n "$(timeout {_SLOW_START} cat)" ] || echo "$0" >&2'

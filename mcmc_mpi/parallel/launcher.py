@@ -4,9 +4,10 @@ import contextlib
 import itertools
 import os
 import re
+import stat
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 ALONE = "MCMC_MPI_ALONE"
@@ -96,42 +97,75 @@ def _is_typed() -> bool:
         shell = psutil.Process(task)
         # Unlike a script, which every task runs, a prompt gives each command a process group.
         prompts = os.getpgid(task) != os.getpgid(0) or hasattr(sys, "ps1")
-        ours = {item for item in os.environ.items() if _OF_THE_JOB.fullmatch(item[0])}
-        no_launcher_between = ours <= shell.environ().items()
+        no_launcher_between = _ties(os.environ) <= shell.environ().items()
         return prompts and no_launcher_between and shell.terminal() is not None
     return False
 
 
 def has_earlier_twin() -> bool:
     """Whether the launcher itself gave a lower rank on this node the very same work."""
-    rank = launched_rank()
-    return rank > 0 and any(other < rank for other in _ranks_of_twins())
+    return _has_twin_among(range(launched_rank()))
 
 
 def outlast_twins() -> None:
     """Stay until they have seen this process, or they would repeat a quick command."""
-    deadline, rank = time.monotonic() + _TWINS_PATIENCE, launched_rank()
-    while any(other > rank for other in _ranks_of_twins()) and time.monotonic() < deadline:
+    deadline, later = time.monotonic() + _TWINS_PATIENCE, range(launched_rank() + 1, sys.maxsize)
+    while _has_twin_among(later) and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
-def _ranks_of_twins() -> Iterator[int]:
+def _has_twin_among(ranks: range) -> bool:
     """Found without MPI, which starts once in a job, and only if every rank takes part.
 
     Twins are children of the launcher, so no script goes on before the work is done.
     """
-    if not is_launched():
-        return
+    if not (ranks and is_launched()):
+        return False
     import psutil
 
     def work(process: Any) -> object:
-        redirected = {file.fd: file.path for file in process.open_files() if file.fd in (0, 1)}
-        return process.cmdline(), process.cwd(), redirected
+        return process.cmdline(), process.cwd()
 
     for process in psutil.process_iter():
         with contextlib.suppress(OSError, psutil.Error):
-            if process.ppid() == os.getppid() and work(process) == work(psutil.Process()):
-                yield _rank(process.environ())
+            alike = process.ppid() == os.getppid() and work(process) == work(psutil.Process())
+            alike = alike and _rank(process.environ()) in ranks
+            if alike and redirections(process.pid) == redirections(os.getpid()):
+                return True
+    return False
+
+
+def redirections(pid: int) -> dict[int, str]:
+    """Standard input and output, where a rank's own shell has taken them from the launcher."""
+    import psutil
+
+    found = {}
+    with contextlib.suppress(OSError, psutil.Error):
+        process = psutil.Process(pid)
+        found = {file.fd: file.path for file in process.open_files() if file.fd in (0, 1)}
+        if stat.S_ISFIFO(os.stat(output := f"/proc/{pid}/fd/1").st_mode):
+            pipe = os.readlink(output)
+            if os.path.isabs(pipe) or _rank_reads(pipe, _ties(process.environ())):
+                found[1] = pipe
+    return found
+
+
+def _ties(environment: Mapping[str, str]) -> set[tuple[str, str]]:
+    return {item for item in environment.items() if _OF_THE_JOB.fullmatch(item[0])}
+
+
+def _rank_reads(pipe: str, ties: set[tuple[str, str]]) -> bool:
+    """Whether a process of the rank with these ties reads the pipe, rather than the launcher."""
+    import psutil
+
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if ties <= psutil.Process(pid).environ().items():
+                for end in list(os.scandir(f"/proc/{pid}/fd")):
+                    with contextlib.suppress(OSError):  # It has been closed since.
+                        if os.readlink(end) == pipe and os.lstat(end).st_mode & stat.S_IRUSR:
+                            return True
+    return False
 
 
 def forget_launcher() -> None:

@@ -46,8 +46,12 @@ def on_two_ranks(folder, script):
 
 @pytest.mark.parametrize(
     "arguments",
-    [f"export fit.h5 out{RANK}", f"bn query net.bif >out{RANK}"],
-    ids=["arguments", "redirection"],
+    [
+        f"export fit.h5 out{RANK}",
+        f"bn query net.bif >out{RANK}",
+        f"summary fit.h5 > >(cat >out{RANK})",
+    ],
+    ids=["arguments", "redirection", "pipe"],
 )
 def test_separate_commands_each_do_their_work(folder, arguments):
     assert on_two_ranks(folder, f"exec {COMMAND} {arguments}").returncode == 0
@@ -80,8 +84,10 @@ def test_one_command_on_every_rank_prints_once(folder, arguments, status, words)
         f"mkdir {RANK}; cd {RANK}; {COMMAND} {TINY} -o new.h5",
         f"{COMMAND} --chains $((1 - {RANK})) -o new.h5",
         f"{COMMAND} bn batch net.bif cases.csv -o new{RANK}.csv",
+        f"{COMMAND} bn batch net.bif cases.csv >out{RANK}",
+        f"touch in{RANK}; {COMMAND} bn batch net.bif /dev/stdin <in{RANK}",
     ],
-    ids=["arguments", "folders", "one is invalid", "batch"],
+    ids=["arguments", "folders", "one is invalid", "batch", "outputs", "inputs"],
 )
 def test_separate_runs_are_refused(folder, script):
     done = on_two_ranks(folder, f"{script}; echo status $?")
@@ -89,11 +95,28 @@ def test_separate_runs_are_refused(folder, script):
     assert not list(folder.rglob("new*"))
 
 
-def test_a_rank_that_waits_for_absent_ones_names_the_way_round(tmp_path):
-    script = "import mcmc_mpi.parallel.connection as c, time\n"
-    script += "if c.launcher.launched_rank(): time.sleep(60)\nc._SLOW_START = 0.1\nc.connect()"
+@pytest.mark.parametrize("absent", [0, 1])
+def test_a_rank_that_waits_for_absent_ones_names_the_way_round(tmp_path, absent):
+    script = "import mcmc_mpi.parallel.connection as c, os\n"
+    script += f"if c.launcher.launched_rank() == {absent}: os.execlp('sleep', 'sleep', '60')\n"
+    script += "import time; time.sleep(1)\nc._SLOW_START = 0.1\nc.connect()"
     with started(tmp_path, "", ranks=2, program=["-c", script]) as process:
         assert any("MCMC_MPI_ALONE=1" in line for line in process.stderr)
+
+
+def test_a_batch_with_one_output_may_have_a_log_for_each_rank(folder):
+    (folder / "cases.csv").write_text("a\nx\n")
+    done = on_two_ranks(folder, f"{COMMAND} bn batch net.bif cases.csv -o out.csv >log{RANK}")
+    assert done.returncode == 0 and (folder / "out.csv").read_text().endswith("1.0,0.0\n")
+
+
+def test_parameter_names_in_an_ascii_locale(tmp_path):
+    model = "import mcmc_mpi as mm\nmodel = mm.Model(lambda x: 0.0, {'θ': (0, 1)})"
+    (tmp_path / "m.py").write_text(model, encoding="utf-8")
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "θ" in run(tmp_path, "m.py --sampler mh --draws 50 -o é.h5", env=env).stdout
+    assert "θ" in run(tmp_path, "summary é.h5", env=env).stdout
+    assert run(tmp_path, "plot é.h5 --names θ --kind trace", env=env).stdout == "é.png\n"
 
 
 def test_separate_runs_that_are_told_to_run_alone_do(folder):
