@@ -147,6 +147,8 @@ def refuse_possible_positions(graph: Graph, v: int, cells: Collection[Any]) -> N
     if not any(issubclass(kind, Integral) for kind in kinds):
         return
     numbers = {(type(cell), cell) for cell in cells if type(cell) in kinds and cell == cell}
+    if {str(n) for _, n in numbers} <= set(map(str, graph.states[v])):
+        return  # They are the states' own names.
     if all(issubclass(kind, Integral) and UNSEEN <= n < graph.cards[v] for kind, n in numbers):
         for number in sorted(scale.doubtful.intersection(n for _, n in numbers))[:1]:
             raise InputError(two_readings(graph, v, number))

@@ -104,7 +104,8 @@ def test_true_and_1_share_no_cache_entry(cells):
 )
 def test_an_array_with_two_readings_needs_to_say_which(states, as_values):
     net, array = node(states), np.array([[1], [2 if as_values else 0]])
-    for form in array, array.astype(float), np.ma.array(array), array.tolist(), {"x": array[:, 0]}:
+    tables = [] if states is GRADES else [array.tolist(), {"x": array[:, 0]}]  # There: names.
+    for form in array, array.astype(float), np.ma.array(array), *tables:
         with pytest.raises(InputError, match="numbers='values' or numbers='positions'"):
             net.batch(form)
     for form in array, array.tolist(), {"x": array[:, 0]}:
@@ -212,3 +213,10 @@ def test_numbers_in_files_and_on_the_command_line(tmp_path, capsys):
         cases.write_text(f"x,ok\n{row}\n2,true\n")
         with pytest.raises(InputError, match=f"line 2: .*{message}"):
             net.batch(cases)
+
+
+@pytest.mark.parametrize("states", [GRADES, ["1", "2", "3"]])
+def test_integers_in_a_table_that_name_states_are_those_states(states):
+    for table in [[1], [2]], {"x": np.array([1, 2])}, [{"x": 1}, {"x": 2}]:
+        columns = {"columns": ["x"]} if table == [[1], [2]] else {}
+        assert node(states).batch(table, "x", **columns)["x"].argmax(1).tolist() == [0, 1]
