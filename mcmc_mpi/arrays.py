@@ -1,5 +1,6 @@
 """The array types that the whole package passes around, and named sets of arrays."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -32,6 +33,11 @@ def rows(arrays: Arrays, which: slice) -> Arrays:
 def assign(destination: Arrays, source: Arrays) -> None:
     for name, array in destination.items():
         array[...] = source[name]
+
+
+def short_hash(buffer: Any) -> str:
+    """Files hold these, so the method must not change."""
+    return hashlib.sha256(buffer).hexdigest()[:16]
 
 
 def size_text(size: float) -> str:

@@ -21,6 +21,8 @@ import numpy as np
 import platformdirs
 from numba.core import caching, compiler, serialize
 
+from mcmc_mpi.arrays import short_hash
+
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (mcmc_mpi[\w.]*) import (\w*)", re.MULTILINE)
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -68,7 +70,8 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         processor = codegen.magic_tuple()  # The system, the model and each of its features.
         versions = sys.implementation.cache_tag, sys.abiflags, numba.__version__, np.__version__
         place = function.__module__, function.__code__.co_firstlineno
-        key = _short_hash((place, signature, processor, versions, config.BOUNDSCHECK, config.OPT))
+        depends_on = place, signature, processor, versions, config.BOUNDSCHECK, config.OPT
+        key = short_hash(repr(depends_on).encode())
         home = Path(config.CACHE_DIR or platformdirs.user_cache_dir("mcmc_mpi"))
         return home / self._source / f"{function.__name__}-{key}.kernel"
 
@@ -85,8 +88,4 @@ def _fingerprint(*modules: str) -> str:
             sources[name] = path.read_text(encoding="utf-8")
             for package, member in _IMPORT.findall(sources[name]):
                 waiting += [package, f"{package}.{member}"]
-    return _short_hash(sorted(sources.items()))
-
-
-def _short_hash(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+    return short_hash(repr(sorted(sources.items())).encode())

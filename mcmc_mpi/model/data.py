@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import hashlib
 import keyword
 import traceback
 from collections.abc import Mapping
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.arrays import Arrays, short_hash
 from mcmc_mpi.errors import InputError, Interrupted
 from mcmc_mpi.model.model import Model
 
@@ -77,7 +76,7 @@ def masked_as_nan(value: Any) -> Any:
 
 def fingerprints(arrays: Arrays | None) -> dict[str, str]:
     return {
-        name: f"{array.dtype}{array.shape} {hashlib.sha256(array.data).hexdigest()[:16]}"
+        name: f"{array.dtype}{array.shape} {short_hash(array.data)}"
         for name, array in (arrays or {}).items()
     }
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import inspect
 import os
 import site
@@ -13,6 +12,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from mcmc_mpi.arrays import short_hash
 from mcmc_mpi.model.data import is_machinery
 from mcmc_mpi.model.model import Model
 
@@ -60,13 +60,13 @@ def source_fingerprints(model: Model) -> dict[str, str]:
     files = [Path(name) for one in users_modules().values() if (name := file_of(one))]
     if model.program is not None:
         files += sorted(model.program.template.rglob("*"))
-    digests: dict[str, list[str]] = {FUNCTION: [_digest(_text_of(function_of(model)).encode())]}
+    digests: dict[str, list[str]] = {FUNCTION: [short_hash(_text_of(function_of(model)).encode())]}
     for file in files:
         with contextlib.suppress(OSError):
             if file.is_file():
                 with file.open("rb") as stream:
-                    digests.setdefault(file.name, []).append(_digest(stream.read(_LARGEST_READ)))
-    return {name: _digest(repr(sorted(set(alike))).encode()) for name, alike in digests.items()}
+                    digests.setdefault(file.name, []).append(short_hash(stream.read(_LARGEST_READ)))
+    return {name: short_hash(repr(sorted(set(alike))).encode()) for name, alike in digests.items()}
 
 
 def edited(was: dict[str, str], now: dict[str, str]) -> list[str]:
@@ -90,7 +90,3 @@ def _text_of(function: Any) -> str:
         codes = code_within(function.__code__) if hasattr(function, "__code__") else ()
         plain = int, float, str, tuple
         return repr([(c.co_code, [k for k in c.co_consts if isinstance(k, plain)]) for c in codes])
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

@@ -15,7 +15,7 @@ from typing import Any
 
 from mcmc_mpi.errors import OUR_ERRORS, InputError, RunError
 from mcmc_mpi.parallel import launcher
-from mcmc_mpi.parallel.world import MpiWorld, World, abort, wait_until
+from mcmc_mpi.parallel.world import MpiWorld, World, abort, running_mpi, wait_until
 
 _WAY_ROUND = f"To run each process on its own, set {launcher.ALONE}=1"
 _MISMATCH = (
@@ -165,9 +165,8 @@ def _end_script(
     kind: type[BaseException], error: BaseException, frames: TracebackType | None
 ) -> None:
     """For an uncaught exception: one traceback, the documented status, and no rank left waiting."""
-    mpi = sys.modules.get("mpi4py.MPI")
-    running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
-    world = mpi.COMM_WORLD if mpi is not None and running and mpi.COMM_WORLD.size > 1 else None
+    mpi = running_mpi()
+    world = mpi.COMM_WORLD if mpi is not None and mpi.COMM_WORLD.size > 1 else None
     status = error.status if isinstance(error, OUR_ERRORS) else None
     speaks = world is None or world.rank == 0 or status is None
     if speaks:

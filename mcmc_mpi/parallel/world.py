@@ -27,6 +27,12 @@ def wait_until(ready: Callable[[], T | None]) -> T:
     return outcome
 
 
+def running_mpi() -> Any:
+    """The MPI module between its start and its end, and otherwise None. It imports nothing."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized() else None
+
+
 class World:
     """One process, without MPI. `MpiWorld` is the same for several."""
 
@@ -40,9 +46,8 @@ class World:
     @property
     def allows_threads(self) -> bool:
         """Whether any thread may call MPI, as far as that has started."""
-        mpi: Any = sys.modules.get("mpi4py.MPI")
-        running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
-        return not running or mpi.Query_thread() == mpi.THREAD_MULTIPLE
+        mpi = running_mpi()
+        return mpi is None or mpi.Query_thread() == mpi.THREAD_MULTIPLE
 
     def gather_all(self, value: T) -> list[T]:
         return [value]

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import itertools
 import os
 import re
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 
 from mcmc_mpi.analysis.columns import look_up
 from mcmc_mpi.analysis.result import Result, load
-from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.arrays import Floats, Ints, short_hash
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.model.model import Model
@@ -99,7 +98,7 @@ def _inside(points: Floats, model: Model) -> NDArray[np.bool_]:
 
 
 def _hash(points: Floats) -> str:
-    return hashlib.sha256(points.tobytes()).hexdigest()[:16]
+    return short_hash(points.tobytes())
 
 
 def _pool(read: Callable[[int], tuple[Floats, bool]], model: Model, chains: int | None) -> Floats:

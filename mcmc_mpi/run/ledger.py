@@ -67,9 +67,7 @@ class Ledger:
             work["chain_seconds"][job.chains] += reply.seconds * (job.end - job.step) / steps
             work["chain_last_rank"][job.chains] = rank
         warmup = status.warmup_steps is None
-        tally = status.in_warmup if warmup else status.after_warmup
-        for name, count in vars(reply.tally).items():
-            setattr(tally, name, getattr(tally, name) + count)
+        (status.in_warmup if warmup else status.after_warmup).add(reply.tally)
         for incident in reply.incidents:
             alike = sum(i.kind == incident.kind and i.warmup == warmup for i in status.incidents)
             if alike < _INCIDENTS_KEPT:

@@ -1,12 +1,11 @@
 """The one loop, on rank 0: find starts, then advance, adapt and check until the run ends."""
 
-import hashlib
 import math
 
 import numpy as np
 
 from mcmc_mpi.analysis.verdict import Assessment
-from mcmc_mpi.arrays import assign
+from mcmc_mpi.arrays import assign, short_hash
 from mcmc_mpi.errors import InputError, Interrupted, ModelError, RunError
 from mcmc_mpi.lanes.streams import keyed_generator, seed_streams
 from mcmc_mpi.model.model import Model
@@ -139,7 +138,7 @@ class Loop:
 
     @property
     def _source_digest(self) -> str:
-        return hashlib.sha256(repr(sorted(self._source.items())).encode()).hexdigest()[:16]
+        return short_hash(repr(sorted(self._source.items())).encode())
 
     def _draw_candidates(self, attempt: int) -> None:
         chains, steps = self._ledger.state.chains, self._ledger.steps
