@@ -110,9 +110,11 @@ class Run:
         except Interrupted as error:
             error.result = self._result()
             if error.result is not None and self._output_name:
-                overwrite = bool(self._options.get("overwrite"))
-                again = "run it again" + " without --overwrite" * overwrite
-                error.args = (f"{error}: saved in {self._output_name}; {again} to go on",)
+                name, again = self._output_name, "run it again"
+                if self._writer is not None and self._writer.has_moved:
+                    name, again = self._writer.path, "run it again with that as --output"
+                again += " without --overwrite" * bool(self._options.get("overwrite"))
+                error.args = (f"{error}: saved in {name}; {again} to go on",)
             self._free_window()
             raise
         except Exception:

@@ -43,10 +43,13 @@ class Writer:
         self._syncing: Future[None] | None = None
 
     @property
+    def has_moved(self) -> bool:
+        """Whether another file has taken the run's name."""
+        return self._claim is not None and self._claim.path != self._first_place
+
+    @property
     def path(self) -> Path | None:
-        """It changes if another file takes this name during the run."""
-        moved = self._claim is not None and self._claim.path != self._first_place
-        return self._claim.path if self._claim and moved else self._path
+        return self._claim.path if self._claim and self.has_moved else self._path
 
     @property
     def exists(self) -> bool:

@@ -91,6 +91,14 @@ def test_a_file_that_takes_the_name_is_spared(whole, path, capsys, call):
     assert_same_run(whole, result.path)
 
 
+def test_a_stopped_run_names_the_file_that_it_moved_to(path):
+    other = path.with_name("other")
+    small_run(other)
+    actions = {250: lambda: other.replace(path), 1000: lambda: signal.raise_signal(signal.SIGTERM)}
+    with pytest.raises(mm.Interrupted, match=r"saved in \S*fit\.rescued\.h5; .* as --output"):
+        disturbed(path, actions)
+
+
 def test_a_file_that_is_copied_over_costs_only_the_stored_draws(path):
     other = path.with_name("other")
     before = small_run(other)
