@@ -19,7 +19,7 @@ from mcmc_mpi.run.settings import Settings
 
 if TYPE_CHECKING:
     from mcmc_mpi.analysis.result import Result
-    from mcmc_mpi.run.sample import Run
+    from mcmc_mpi.run.rank import Run
 
 NOT_CONVERGED = 3
 _NUMBERS = re.compile(r"[-+.,\deE ]+")
@@ -70,7 +70,7 @@ def _load(
     # Collecting during imports finds nothing, and takes a tenth of their time.
     gc.disable()
     from mcmc_mpi.cli.models import default_output, load_model
-    from mcmc_mpi.run.sample import Run
+    from mcmc_mpi.run.rank import Run
 
     gc.freeze()
     gc.enable()
