@@ -7,8 +7,9 @@ from tests.support import ROOT
 PACKAGE = ROOT / "mcmc_mpi"
 # A part imports only from those before it.
 LAYERS = [
-    *("errors", "arrays", "memory", "processes", "tables", "files", "lanes", "parallel", "storage"),
-    *("model", "samplers", "analysis", "bayesnet", "run", "examples", "cli", "__main__"),
+    *("errors", "arrays", "findings", "memory", "processes", "tables", "files", "lanes"),
+    *("model", "samplers", "parallel", "storage", "analysis", "bayesnet", "run", "examples"),
+    *("cli", "__main__"),
 ]
 SHARED_WITH_BAYESNET = {
     *("errors", "arrays", "memory", "tables", "files", "lanes", "parallel", "bayesnet"),
@@ -34,5 +35,3 @@ def test_imports_run_one_way():
         if library == "mcmc_mpi" and inner in LAYERS and part != "__init__":
             assert LAYERS.index(inner) <= LAYERS.index(part), f"{path} imports {name}"
             assert part != "bayesnet" or inner in SHARED_WITH_BAYESNET, f"{path} imports {name}"
-            if part in ("samplers", "model") and inner in ("parallel", "storage"):
-                assert name.startswith("mcmc_mpi.storage.status."), f"{path} imports {name}"

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from mcmc_mpi.analysis.columns import Column, columns_of, stream, thinning
 from mcmc_mpi.analysis.diagnostics import Diagnostics, diagnose
+from mcmc_mpi.findings import Tally
 from mcmc_mpi.storage.reader import Stored
-from mcmc_mpi.storage.status import Status, Tally
+from mcmc_mpi.storage.status import Status
 from mcmc_mpi.tables import printable
 
 R_HAT_LIMIT = 1.01

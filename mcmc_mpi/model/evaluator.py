@@ -13,6 +13,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Floats
 from mcmc_mpi.errors import ModelError
+from mcmc_mpi.findings import Incident
 from mcmc_mpi.lanes.layout import aligned_zeros, blocks_for
 from mcmc_mpi.lanes.vector import WIDTH
 from mcmc_mpi.model import compiled
@@ -33,7 +34,6 @@ from mcmc_mpi.model.target import (
 )
 from mcmc_mpi.model.witnesses import Witnesses
 from mcmc_mpi.processes import is_stop_signal
-from mcmc_mpi.storage.status import Incident
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _OUT_OF_BOUNDS = (

@@ -2,8 +2,8 @@
 
 import math
 
+from mcmc_mpi.findings import Witness
 from mcmc_mpi.model.target import WANTS_FINITE, WANTS_ZERO, Target
-from mcmc_mpi.storage.status import Witness
 
 _AT_A_TIME = 8
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from mcmc_mpi.arrays import Arrays, Floats, join, rows, scatter
+from mcmc_mpi.findings import Incident, Tally, Witness
 from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.parallel.runners import Message
 from mcmc_mpi.parallel.windows import Shapes, Window, arrays_in, room_for, shapes_of
 from mcmc_mpi.samplers.contract import State
 from mcmc_mpi.storage.layout import Header, block_length
-from mcmc_mpi.storage.status import Incident, Tally, Witness
 
 ADVANCE, EVALUATE, START = range(3)  # START evaluates too, and checks the indices of `njit` code.
 NOT_KEEPING = -1

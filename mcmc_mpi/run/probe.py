@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Floats
+from mcmc_mpi.findings import Tally
 from mcmc_mpi.run.dispatch import Dispatcher
 from mcmc_mpi.run.jobs import EVALUATE
 from mcmc_mpi.run.ledger import Ledger
 from mcmc_mpi.run.supervisor import SLOW_CALL
-from mcmc_mpi.storage.status import Tally
 
 
 class Probed(NamedTuple):

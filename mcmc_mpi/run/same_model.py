@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.findings import Witness
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.run.probe import Probe
 from mcmc_mpi.run.resume import LOOSELY, agree, refuse
-from mcmc_mpi.storage.status import Status, Witness
+from mcmc_mpi.storage.status import Status
 
 _STATES = 16
 _TRIES = 8  # A simulator that crashes now and then is the same model still.

@@ -10,13 +10,13 @@ import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Floats, rows
 from mcmc_mpi.errors import ModelError
+from mcmc_mpi.findings import Tally
 from mcmc_mpi.model.evaluator import Evaluator
 from mcmc_mpi.model.target import HURRY, STEPS_TAKEN, evaluate_places
 from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.processes import SIGNAL_GRACE
 from mcmc_mpi.run.jobs import ADVANCE, EVALUATE, NOT_KEEPING, START, Order, Reply, Workspace
 from mcmc_mpi.samplers.contract import Sampler, Stretch
-from mcmc_mpi.storage.status import Tally
 
 OVERDUE = 1.0  # Seconds after which a job ends at its next step, so that its work can be saved.
 

@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcmc_mpi.arrays import Arrays, Floats, Ints
+from mcmc_mpi.findings import Report
 from mcmc_mpi.lanes.jit import inline
 from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.model.target import Target
-from mcmc_mpi.storage.status import Report
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Floats, Words
+from mcmc_mpi.findings import Report
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.streams import below, keyed_generator, normal_pair, uniform
 from mcmc_mpi.model.target import Target, evaluate_places, out_of_time
@@ -24,7 +25,6 @@ from mcmc_mpi.samplers.contract import (
     restart,
 )
 from mcmc_mpi.samplers.screen import empty_screen, fit_screen, log_screen
-from mcmc_mpi.storage.status import Report
 
 # Moves below LEAP are differential evolution: four crossovers at the full rate, then at a quarter.
 LEAP, SNOOKER, NUDGE = 8, 9, 10

@@ -7,6 +7,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Floats, Words
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.findings import Report
 from mcmc_mpi.lanes.elementary import exp, log
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.layout import aligned_zeros, from_lanes, to_lanes
@@ -31,7 +32,6 @@ from mcmc_mpi.samplers.contract import (
     log_density,
     restart,
 )
-from mcmc_mpi.storage.status import Report
 
 DEFAULT_ACCEPTANCE = 0.234
 

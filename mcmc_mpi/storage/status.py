@@ -5,56 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-
-@dataclass
-class Tally:
-    """Calls of the model, and how many of them gave NaN or failed."""
-
-    calls: int = 0
-    nans: int = 0
-    failures: int = 0
-
-    @property
-    def lost(self) -> int:
-        return self.nans + self.failures
-
-    def add(self, other: "Tally") -> None:
-        self.calls += other.calls
-        self.nans += other.nans
-        self.failures += other.failures
-
-
-@dataclass
-class Incident:
-    """One call that gave NaN or failed."""
-
-    kind: str  # "nan" or "failure"
-    chain: int
-    parameters: list[float]
-    message: str = ""
-    warmup: bool = True
-
-
-@dataclass
-class Witness:
-    """One call, accepted or not, by which a later run can tell that the model has changed."""
-
-    kind: str  # "finite"; "zero" for -inf; "lost" for NaN or an exception that was rejected.
-    parameters: list[float]
-    log_likelihood: float
-    warmup: bool = True
-
-
-@dataclass
-class Report:
-    """What the sampler's own checks found."""
-
-    warnings: list[str] = field(default_factory=list)  # Any of these means not converged.
-    hopeless: bool = False  # More draws cannot lift the warnings.
-    notes: list[str] = field(default_factory=list)  # Shown, but no bar to convergence.
-    statistics: dict[str, float | list[float]] = field(default_factory=dict)
-    log_evidence: float | None = None
-    log_evidence_error: float | None = None
+from mcmc_mpi.findings import Incident, Report, Tally, Witness
 
 
 @dataclass

@@ -9,7 +9,7 @@ import pytest
 
 import mcmc_mpi as mm
 from mcmc_mpi.analysis import columns, export
-from mcmc_mpi.storage.status import Report
+from mcmc_mpi.findings import Report
 from tests.analysis.runs import stored_run
 
 RANDOM = np.random.default_rng(0)

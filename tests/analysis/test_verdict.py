@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mcmc_mpi.analysis.verdict import assess
-from mcmc_mpi.storage.status import Incident, Report, Tally
+from mcmc_mpi.findings import Incident, Report, Tally
 from tests.analysis.runs import correlated, stored_run
 
 GOOD = correlated(16, 1000, 0.5)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.findings import Report
 from mcmc_mpi.samplers.auto import kernel
 from mcmc_mpi.samplers.auto.learning import notes_of
 from mcmc_mpi.samplers.contract import Problem, State
 from mcmc_mpi.samplers.importance import tail_shape
 from mcmc_mpi.samplers.mixture import WEIGHT
-from mcmc_mpi.storage.status import Report
 
 _HEAVY_TAIL = 0.7  # Pareto shape (Vehtari and others, 2024).
 _UNEVEN = 0.1  # With a larger share of effective proposals, no ratio is large enough to matter.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays
+from mcmc_mpi.findings import Report
 from mcmc_mpi.model.target import Target
 from mcmc_mpi.samplers.auto import checks, kernel
 from mcmc_mpi.samplers.auto.learning import private_arrays
@@ -12,7 +13,6 @@ from mcmc_mpi.samplers.mixture import table_shape
 from mcmc_mpi.samplers.mixture_fit import OUTER_COMPONENTS, most_components
 from mcmc_mpi.samplers.moves import Z, scratch_size
 from mcmc_mpi.samplers.unbounded import SPACE_COLUMNS
-from mcmc_mpi.storage.status import Report
 
 _RECORD_BYTES = 6 * 2**20
 _MOST_RECORDS = 3_072

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
+from mcmc_mpi.findings import Report
 from mcmc_mpi.samplers.contract import State, arrival_warnings
 from mcmc_mpi.samplers.tempering import kernel
 from mcmc_mpi.samplers.tempering.tuning import NOTES
-from mcmc_mpi.storage.status import Report
 
 FEWEST_ROUND_TRIPS = 200
 _WRONG_SHARE = 0.03  # Of the kept steps, which may come before the last mode was found.

@@ -6,6 +6,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Arrays
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.findings import Report
 from mcmc_mpi.model.target import Target
 from mcmc_mpi.samplers.contract import Problem, Round, Sampler, State, Stretch
 from mcmc_mpi.samplers.mixture import table_shape
@@ -15,7 +16,6 @@ from mcmc_mpi.samplers.tempering import checks, kernel
 from mcmc_mpi.samplers.tempering.ladder import Ladder, show_posterior_rung
 from mcmc_mpi.samplers.tempering.tuning import NOTES, Tuning
 from mcmc_mpi.samplers.unbounded import SPACE_COLUMNS
-from mcmc_mpi.storage.status import Report
 
 _FEWEST_RUNGS, _MOST_RUNGS = 32, 128  # The room for rungs, of which tuning uses what it needs.
 _STATE_VALUES, _TABLE_VALUES, _RECORD_VALUES = 2**21, 2**20, 2**19
