@@ -26,7 +26,7 @@ class Incident:
     """One call that gave NaN or failed."""
 
     kind: str  # "nan" or "failure"
-    chain: int
+    chain: int  # -1 for a call that was no chain's.
     parameters: list[float]
     message: str = ""
     warmup: bool = True

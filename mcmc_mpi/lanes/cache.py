@@ -39,6 +39,8 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
+        if not _is_ours(signature):
+            return None
         try:
             content = self._path(signature, context.codegen()).read_bytes()
         except OSError:
@@ -52,7 +54,8 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         return compiler.CompileResult._rebuild(context, *parts)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        if compiled.library.has_dynamic_globals:  # It holds addresses in this process.
+        # Dynamic globals are addresses in this process.
+        if compiled.library.has_dynamic_globals or not _is_ours(signature):
             return
         pickled = serialize.dumps((signature, compiled._reduce()))
         path = self._path(signature, compiled.codegen)
@@ -70,10 +73,27 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         processor = codegen.magic_tuple()  # The system, the model and each of its features.
         versions = sys.implementation.cache_tag, sys.abiflags, numba.__version__, np.__version__
         place = function.__module__, function.__code__.co_firstlineno
-        depends_on = place, signature, processor, versions, config.BOUNDSCHECK, config.OPT
+        types = signature, _fingerprint(*sorted(_modules_of(signature)))
+        depends_on = place, types, processor, versions, config.BOUNDSCHECK, config.OPT
         key = short_hash(repr(depends_on).encode())
         home = Path(config.CACHE_DIR or platformdirs.user_cache_dir("mcmc_mpi"))
         return home / self._source / f"{function.__name__}-{key}.kernel"
+
+
+def _modules_of(signature: Any) -> set[str]:
+    """Of the named tuples among the types, whose methods are compiled into the kernel."""
+    found = set()
+    for kind in signature:
+        if hasattr(kind, "instance_class"):
+            found.add(kind.instance_class.__module__)
+        if isinstance(kind, numba.types.BaseTuple):
+            found |= _modules_of(kind.types)
+    return found
+
+
+def _is_ours(signature: Any) -> bool:
+    """A user's code may change unseen."""
+    return all(module.startswith("mcmc_mpi.") for module in _modules_of(signature))
 
 
 @functools.cache

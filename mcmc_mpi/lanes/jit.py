@@ -10,6 +10,7 @@ from mcmc_mpi.lanes.cache import KernelCache
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+INLINE_OPTIONS = _OPTIONS | {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -24,8 +25,7 @@ def lean_kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """A helper that allocates nothing and is merged into the kernels that call it."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(_nrt=False, **options, **_OPTIONS)(function))
+    return cast(Function, numba.njit(no_cfunc_wrapper=True, **INLINE_OPTIONS)(function))
 
 
 def _cached(function: Function, **options: bool) -> Function:

@@ -16,6 +16,8 @@ LaneStreams: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
 _UNIT = np.uint64(1)
 _SIGN = np.uint64(1 << 63)
 _ANGLE_BITS = np.uint64((2**22 - 1) << 30)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _RADIUS_BITS = np.uint64((2**40 - 1) << 12)
 
 
@@ -29,6 +31,32 @@ def seed_streams(seed: int, chains: int) -> Words:
 def keyed_generator(seed: int, *key: int) -> np.random.Generator:
     """A generator for work between rounds. Keyed, say by the step, it needs no saving."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+@inline
+def key_stream(stream: Words, key: Words, step: int, rung: int, purpose: int) -> None:
+    """Start a stream that depends on these alone, so that drawing ahead changes no bits.
+
+    There is room for 2^52 steps, 1,024 rungs and 4 purposes. Each word is SplitMix64's.
+    """
+    count = np.uint64(step) << 12 | np.uint64(rung << 2 | purpose)
+    for place in range(3):
+        word = key[place] + count * _GOLDEN
+        word = (word ^ (word >> 30)) * _MIXERS[0]
+        word = (word ^ (word >> 27)) * _MIXERS[1]
+        stream[place] = word ^ (word >> 31)
+    stream[3] = _UNIT
+
+
+@inline
+def evenly_spread(key: Words, count: int) -> float:
+    """Uniform, but any few counts in a row cover the interval evenly: the golden sequence."""
+    return _as_uniform(key[0] + np.uint64(count) * _GOLDEN)
+
+
+@inline
+def _as_uniform(word: Any) -> float:
+    return float((np.int64(word >> 12) + 0.5) * 2.0**-52)
 
 
 @inline
@@ -48,7 +76,7 @@ def next_word(stream: Words) -> Any:
 @inline
 def uniform(stream: Words) -> float:
     """Strictly between 0 and 1."""
-    return float((np.int64(next_word(stream) >> 12) + 0.5) * 2.0**-52)
+    return _as_uniform(next_word(stream))
 
 
 @inline

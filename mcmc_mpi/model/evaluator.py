@@ -6,12 +6,12 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mcmc_mpi.arrays import Floats
+from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.findings import Incident
 from mcmc_mpi.lanes.layout import aligned_zeros, blocks_for
@@ -51,7 +51,7 @@ class Evaluator:
         self.model, self.capacity, self._reject = model, capacity, False
         self.calls = Calls(model.log_likelihood, data, log or CallLog())
         self._data = data
-        self.first_chain = 0
+        self.chains: Sequence[int] | Ints = range(capacity)  # Whose points; below 0 for none.
         self.probing = False  # The points are no chain's, so +inf is only a failure.
         self.incidents: list[Incident] = []
         self.signalled = False  # A failure looks like the work of a signal that stops the job.
@@ -268,8 +268,9 @@ class Evaluator:
         self.target.tally[counter] += 1
         if self.target.tally[counter] <= EXAMPLES:
             x = self.target.x[:, place].tolist()
-            self.incidents.append(Incident(kind, self.first_chain + int(place), x, message()))
+            self.incidents.append(Incident(kind, int(self.chains[place]), x, message()))
 
     def _error(self, place: int, what: str, details: str = "") -> ModelError:
-        where = f"in chain {self.first_chain + place} at {self.model.show(self.target.x[:, place])}"
+        where, chain = f"at {self.model.show(self.target.x[:, place])}", self.chains[place]
+        where = f"in chain {chain} {where}" if chain >= 0 else where
         return ModelError(f"the model {what} {where}\n{details}".rstrip())

@@ -2,10 +2,14 @@
 
 import math
 
+import numpy as np
+
 from mcmc_mpi.findings import Witness
 from mcmc_mpi.model.target import WANTS_FINITE, WANTS_ZERO, Target
 
 _AT_A_TIME = 8
+_MOST_ALIKE = 8  # Witnesses of finite and of zero density, in warm-up and after it.
+_ROOM, _ROOM_PER_PARAMETER = 500, 1  # The values that each of those four groups may take.
 
 
 class Witnesses:
@@ -37,3 +41,29 @@ class Witnesses:
                 if repeatable is not False:
                     self._found.append(Witness("lost" if repeatable else kind, x.tolist(), value))
                     self._tally[wish] -= 1
+
+
+def remember(kept: list[Witness], new: list[Witness], *, warmup: bool) -> None:
+    """Keep a few witnesses of each group, as far apart as possible."""
+    for witness in new:
+        witness.warmup = warmup
+        kept.append(witness)
+    for group in {group_of(witness) for witness in new}:
+        alike = [one for one in kept if group_of(one) == group]
+        most = min(_MOST_ALIKE, _ROOM // len(alike[0].parameters) + _ROOM_PER_PARAMETER)
+        if len(alike) > most:
+            others = [one for one in kept if group_of(one) != group]
+            kept[:] = others + _spread(alike, most)
+
+
+def group_of(witness: Witness) -> tuple[bool, bool]:
+    return witness.kind == "finite", witness.warmup
+
+
+def _spread(witnesses: list[Witness], count: int) -> list[Witness]:
+    """By ranks, which no scale of a parameter distorts. The first one stays."""
+    ranks = np.array([one.parameters for one in witnesses]).argsort(0).argsort(0)
+    distances, chosen = np.square(ranks[:, None] - ranks).sum(2), [0]
+    while len(chosen) < count:
+        chosen.append(int(distances[chosen].min(0).argmax()))
+    return [witnesses[index] for index in chosen]

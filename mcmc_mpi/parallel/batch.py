@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mcmc_mpi.arrays import Floats
 from mcmc_mpi.parallel.connection import connect
-from mcmc_mpi.parallel.crew import Crew, serve
+from mcmc_mpi.parallel.crew import Crew, Dealt, serve
 from mcmc_mpi.parallel.dealing import Dealer
 from mcmc_mpi.parallel.runners import Message, ThreadRunner
 from mcmc_mpi.parallel.world import World
@@ -63,10 +63,17 @@ def map_rows(
         # Coarse groups keep the cost of dealing apart from the number of rows.
         dealer = Dealer(len(rows), world.size, cores, schedule, grain=1 + len(rows) // 4096)
         dealer.begin(np.zeros(len(rows), np.int64), 1)
-        crew = Crew(world, runner, dealer)
+        crew = Crew(world, runner)
+
+        def next_job(rank: int) -> Dealt | None:
+            if (job := dealer.take(rank, 1)) is None:
+                return None
+            order = job.work.to_bytes(8) + rows[job.chains].tobytes()
+            return Dealt(job, order, 0.9 * dealer.expected(rank, job))
+
         with _unless_interrupted(crew.dismiss):
             while True:
-                crew.deal(lambda _, job: job.work.to_bytes(8) + rows[job.chains].tobytes(), 1)
+                crew.deal(next_job, ask_each=dealer.static)
                 if not crew.out:
                     return results
                 for rank, job, reply in crew.collect(1.0):

@@ -1,12 +1,13 @@
 """The master-worker exchange. Rank 0 gives orders, to itself too, and collects the replies."""
 
+import heapq
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from mcmc_mpi.errors import OUR_ERRORS, RunError
-from mcmc_mpi.parallel.dealing import Dealer, Job
 from mcmc_mpi.parallel.runners import Message, Runner
 from mcmc_mpi.parallel.world import World, pause_after
 
@@ -18,39 +19,47 @@ _FEW_RANKS = 8
 _PATIENCE = 3.0  # Seconds that a dismissed rank has to answer.
 
 
+class Dealt(NamedTuple):
+    """A job on its way."""
+
+    ticket: Any  # Comes back with the reply.
+    order: bytes
+    earliest: float  # The seconds before which no reply is likely.
+    describe: Callable[[], str] = str
+
+
 class Crew:
     """Rank 0's side."""
 
-    def __init__(self, world: World, runner: Runner, dealer: Dealer) -> None:
-        self._world, self._runner, self.dealer = world, runner, dealer
-        self.out: dict[int, tuple[Job, float]] = {}  # Rank -> its job, and when it got it.
+    def __init__(self, world: World, runner: Runner) -> None:
+        self._world, self._runner = world, runner
+        self.out: dict[int, tuple[Dealt, float]] = {}  # Rank -> its job, and when it got it.
         self.stop_request: str | None = None
-        self._idle = list(reversed(range(dealer.ranks)))
+        self._idle = list(range(world.size))  # A heap.
 
-    def deal(self, order_for: Callable[[int, Job], bytes], *limits: int) -> None:
-        """Give each idle rank a job, as far as `Dealer.take` has any within the limits."""
+    def deal(self, next_job: Callable[[int], Dealt | None], *, ask_each: bool = False) -> None:
+        """Give each idle rank a job, up to the first for which there is none."""
         # Rank 0 comes first: its replies need no message. It starts last, to hold up no other.
-        self._idle.sort(reverse=True)
         own, unserved = None, []
         while self._idle:
-            rank = self._idle.pop()
-            job = self.dealer.take(rank, *limits)
-            if job is None:
+            rank = heapq.heappop(self._idle)
+            if (job := next_job(rank)) is None:
                 unserved.append(rank)
-                if self.dealer.static:
+                if ask_each:
                     continue
                 break
             self.out[rank] = job, time.monotonic()
             if rank == 0:
-                own = order_for(rank, job)
+                own = job.order
             else:
-                self._world.send(rank, order_for(rank, job) + _JOB)
-        self._idle += unserved
+                self._world.send(rank, job.order + _JOB)
+        for rank in unserved:
+            heapq.heappush(self._idle, rank)
         if own is not None:
             self._runner.start(own)
 
-    def collect(self, timeout: float) -> Iterator[tuple[int, Job, Message]]:
-        """Wait for replies, and yield all that have come. Pass each to `Dealer.finish`."""
+    def collect(self, timeout: float) -> Iterator[tuple[int, Any, Message]]:
+        """Wait for replies, and yield all that have come, with their ranks and tickets."""
         began, pause = time.monotonic(), 0.0
         due = self._next_reply_due()
         while True:
@@ -69,8 +78,8 @@ class Crew:
                 else:
                     replies.append((rank, message))
             for rank, reply in replies:
-                self._idle.append(rank)
-                yield rank, self.out.pop(rank)[0], reply
+                heapq.heappush(self._idle, rank)
+                yield rank, self.out.pop(rank)[0].ticket, reply
             waited = time.monotonic() - began
             if replies or waited >= timeout:
                 return
@@ -82,8 +91,7 @@ class Crew:
         """Looking for messages takes from rank 0's own work, so look seldom until then."""
         if len(self.out) > _FEW_RANKS:
             return 0.0
-        others = ((rank, *self.out[rank]) for rank in self.out if rank)
-        times = (since + 0.9 * self.dealer.expected(rank, job) for rank, job, since in others)
+        times = (since + job.earliest for rank, (job, since) in self.out.items() if rank)
         return min(times, default=0.0)
 
     def dismiss(self, error: BaseException | None = None) -> None:

@@ -32,8 +32,8 @@ class Job(NamedTuple):
         return (self.stop - self.first) * (self.end - self.step)
 
 
-class _Pace:
-    """Recent seconds per step of one chain. Old jobs fade, so that a change shows soon."""
+class Pace:
+    """Recent seconds for a chain's step, or for a call. Old jobs fade, so a change shows soon."""
 
     def __init__(self) -> None:
         self.seconds = self.work = 0.0
@@ -57,29 +57,31 @@ class Dealer:
     """
 
     def __init__(self, chains: int, ranks: int, cores: int, schedule: str, grain: int = 1) -> None:
-        self._chains, self._grain = chains, grain
+        self._chains, self.grain = chains, grain
         self._groups = math.ceil(chains / grain)
         self.ranks = min(ranks, self._groups)  # Those that get work.
+        self.is_ample = ranks == 1 or self._groups >= 2 * ranks  # To keep all ranks busy.
         self._cores = min(cores, self.ranks)
         self.static = schedule == "static"
-        self._paces = [_Pace() for _ in range(self.ranks)]
-        self._overall = _Pace()
+        self._paces = [Pace() for _ in range(self.ranks)]
+        self._overall = Pace()
         self._free_at = np.zeros(self._groups, np.int64)
         self._undealt = 0
 
     def begin(self, steps: Ints, goal: int) -> None:
         """Deal from each chain's step to the goal. No job may be out."""
-        self._free_at = steps[:: self._grain].copy()
+        self._free_at = steps[:: self.grain].copy()
         self._undealt = int(np.maximum(goal - steps, 0).sum())
 
-    def forget_pace(self) -> None:
-        """For a new kind of job. Keeps the cost of a step, but tries short jobs first."""
-        for pace in self._paces:
-            if pace.work > _FULL_PACK:
-                pace.seconds, pace.work = pace.per_step * _FULL_PACK, _FULL_PACK
+    def expect(self, seconds_a_step: float) -> None:
+        """Before the first job. It is a guess, so short jobs are tried first."""
+        for pace in *self._paces, self._overall:
+            pace.seconds, pace.work = seconds_a_step * _FULL_PACK, _FULL_PACK
 
     def take(self, rank: int, limit: int, boundary: int = _BUSY, origin: int = 0) -> Job | None:
         """A job that ends by step `limit`, and crosses no step `origin + k * boundary`."""
+        if rank >= self.ranks:
+            return None
         low, high = 0, self._groups
         if self.static:
             low, high = (math.ceil(r * self._groups / self.ranks) for r in (rank, rank + 1))
@@ -88,7 +90,7 @@ class Dealer:
         if step >= limit:
             return None
         budget = max(1, self._paces[rank].work_in(LONGEST_JOB))
-        size = max(1, self._pack_size(budget) // self._grain)
+        size = max(1, self._pack_size(budget) // self.grain)
         start = first - (first - low) % size
         pack = self._free_at[start : min(start + size, high)]
         ahead = pack != step
@@ -98,7 +100,7 @@ class Dealer:
             limit = min(limit, int(pack[ahead].min()))
             later = ahead[first - start :]
             stop = first + int(later.argmax()) if later.any() else stop
-        chains = min(stop * self._grain, self._chains) - first * self._grain
+        chains = min(stop * self.grain, self._chains) - first * self.grain
         if not self.static and 1 < self.ranks < self._groups / size:
             # Jobs shrink towards the goal, so that the ranks finish together.
             pace = self._paces[rank]
@@ -109,7 +111,7 @@ class Dealer:
         end = min(limit, step + max(1, budget // chains))
         if limit - end <= (end - step) // 4:
             end = limit
-        job = Job(first * self._grain, first * self._grain + chains, step, end)
+        job = Job(first * self.grain, first * self.grain + chains, step, end)
         self._free_at[first:stop] = _BUSY
         self._undealt -= job.work
         return job
@@ -118,7 +120,7 @@ class Dealer:
         """`done` has the parts that were carried out, where that is less than the job."""
         done = done or [job]
         for part in [job._replace(end=job.step), *done]:
-            self._free_at[part.first // self._grain : math.ceil(part.stop / self._grain)] = part.end
+            self._free_at[part.first // self.grain : math.ceil(part.stop / self.grain)] = part.end
         work = sum(part.work for part in done)
         self._undealt += job.work - work
         for pace in self._paces[rank], self._overall:

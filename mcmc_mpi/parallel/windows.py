@@ -12,14 +12,14 @@ import numpy as np
 from mcmc_mpi.arrays import Arrays
 from mcmc_mpi.parallel.world import MpiWorld, World
 
-Shapes: TypeAlias = dict[str, tuple[tuple[int, ...], str]]
+Shapes: TypeAlias = dict[str, tuple[tuple[int, ...], Any]]  # And types.
 _ALIGNMENT = 64
 _SHARED_MEMORY = Path("/dev/shm")
 _MPI_NEEDS_PER_RANK = 2**22  # MPI's own buffers there, which it touches only when used.
 
 
 def shapes_of(arrays: Arrays) -> Shapes:
-    return {name: (array.shape, array.dtype.str) for name, array in arrays.items()}
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}
 
 
 def _sizes(shapes: Shapes) -> list[int]:

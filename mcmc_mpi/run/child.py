@@ -17,7 +17,7 @@ from mcmc_mpi.parallel.runners import Message
 from mcmc_mpi.parallel.windows import shapes_of
 from mcmc_mpi.processes import SIGNAL_GRACE, is_stop_signal, memory_file
 from mcmc_mpi.run.isolation import Route
-from mcmc_mpi.run.jobs import JobFile, Matrix, Order
+from mcmc_mpi.run.jobs import Advance, JobFile, NodeCopy, Order
 from mcmc_mpi.run.worker import KEEPING, READY
 
 _LONGEST_LOOK = 0.05
@@ -33,15 +33,15 @@ class ChildRunner:
     def __init__(
         self,
         route: Route,
-        matrix: Matrix,
+        node: NodeCopy,
         timeout: float | None,
         program: External | None,
         is_stopping: Callable[[], bool],
     ) -> None:
-        self._keepers, self._matrix, self._timeout = [route.keeper], matrix, timeout
+        self._keepers, self._node, self._timeout = [route.keeper], node, timeout
         self._program, self._is_stopping = program, is_stopping
         self._log_file, self._job_file = memory_file(), memory_file()
-        self._job = JobFile(self._job_file.fileno(), shapes_of(matrix.window.arrays), matrix.thin)
+        self._job = JobFile(self._job_file.fileno(), shapes_of(node.window.arrays), node.thin)
         self._log = CallLog(self._log_file.fileno())
         files = route.setup, self._log_file, self._job_file, route.data
         self._files = [file.fileno() for file in files if file]
@@ -52,7 +52,7 @@ class ChildRunner:
         self._launch()
 
     def start(self, order: Message) -> None:
-        self._order, self.known = self._matrix.receive(order), {}
+        self._order, self.known = self._node.receive(order), {}
         self._launch()
 
     def _launch(self) -> None:
@@ -63,12 +63,12 @@ class ChildRunner:
             self._ready = len(self._keepers) > 1
             keeper.start_child([] if self._ready else self._files)
         if self._ready and order is not None:
-            # A child that died may have written anywhere.
-            with_shared = order.with_shared or not self._has_shared or bool(self.known)
-            ours, theirs = self._matrix.workspace(order), self._job.workspace(order)
-            _copy(ours.inputs(with_shared), theirs.inputs(with_shared))
+            self._has_shared &= not self.known  # A child that died may have written anywhere.
+            if isinstance(order, Advance):
+                with_shared, self._has_shared = order.with_shared or not self._has_shared, True
+                ours, theirs = self._node.workspace(order), self._job.workspace(order)
+                _copy(ours.inputs(with_shared), theirs.inputs(with_shared))
             keeper.send(pickle.dumps((order, self.known)))
-            self._has_shared = True
 
     def poll(self, timeout: float) -> Message | None:
         """A reply counts once it has been passed to `deliver`."""
@@ -97,8 +97,9 @@ class ChildRunner:
     def deliver(self, reply: Message) -> Message:
         order = self._order
         assert order is not None
-        _copy(self._job.workspace(order).outputs(), self._matrix.workspace(order).outputs())
-        return reply + self._matrix.results(order)
+        if isinstance(order, Advance):
+            _copy(self._job.workspace(order).outputs(), self._node.workspace(order).outputs())
+        return reply + self._node.results(order)
 
     def _fail_to_start(self, cause: str) -> None:
         if self._has_worked:

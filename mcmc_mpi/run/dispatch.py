@@ -1,102 +1,121 @@
-"""Rank 0 brings all chains to one step: it deals jobs, gathers replies and saves meanwhile."""
+"""Rank 0 deals jobs, gathers their replies and saves meanwhile."""
 
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from mcmc_mpi.arrays import Ints, join, scatter
+from mcmc_mpi.arrays import join, scatter
 from mcmc_mpi.errors import Interrupted, ModelError
-from mcmc_mpi.parallel.crew import Crew
-from mcmc_mpi.parallel.dealing import Job
+from mcmc_mpi.parallel.crew import Crew, Dealt
+from mcmc_mpi.parallel.dealing import Dealer, Pace
 from mcmc_mpi.run.interrupts import Interrupts
-from mcmc_mpi.run.jobs import NOT_KEEPING, Order, Reply
+from mcmc_mpi.run.jobs import Advance, Reply, pack, unpack
 from mcmc_mpi.run.ledger import Ledger
 from mcmc_mpi.run.progress import Progress
+from mcmc_mpi.run.supervisor import SLOW_CALL
 
 _TICK = 0.05
 _SILENT_FACTOR, _SILENT_SECONDS, _SILENT_FIRST = 10, 10.0, 600.0
+_SHORTEST_DEALT_CALL = 0.001  # Seconds. About what its messages take.
+_SHORTEST_NOTED_CALL = 0.01
 
 
 class Dispatcher:
     def __init__(
         self,
         crew: Crew,
+        dealer: Dealer,
         ledger: Ledger,
         interrupts: Interrupts,
         progress: Progress,
         with_root: list[bool],
     ) -> None:
-        self.crew, self._ledger, self.interrupts, self._progress = (
-            crew,
-            ledger,
-            interrupts,
-            progress,
-        )
-        self._with_root = with_root  # By rank: whether it shares rank 0's matrix.
+        self.crew, self.dealer, self.interrupts = crew, dealer, interrupts
+        self._ledger, self._progress = ledger, progress
+        self._with_root = with_root  # By rank: whether it shares rank 0's copy of the state.
+        self.ranks, self.pace = len(with_root), Pace()  # Of one call.
         self._have_shared: set[int] = set()
-        self._orders: dict[int, Order] = {}
         self._usual_job = 0.0
         self._named_silent: set[tuple[int, float]] = set()
         self._next_roll_call = 0.0
 
     def publish(self) -> None:
         self._ledger.publish()
+        self.resend_shared()
+
+    def resend_shared(self) -> None:
         self._have_shared.clear()
 
     def raise_if_stopped(self) -> None:
         if reason := self.interrupts.reason() or self.crew.stop_request:
             raise Interrupted(f"stopped by {reason}")
 
-    def run(
-        self, kind: int, steps: Ints, goal: int, *, reject: bool, tick: Callable[[], None]
-    ) -> Iterator[tuple[int, Reply]]:
-        """Yield each finished job, whose results are then in the matrix, until the goal."""
-        ledger, crew, matrix = self._ledger, self.crew, self._ledger.matrix
-        kept_from = ledger.status.warmup_steps
-        if steps is not ledger.steps or kept_from is None:
-            kept_from = NOT_KEEPING
+    def slowness(self) -> float:
+        """Above 1, dealing single calls pays: it fills more ranks, and a kill loses none."""
+        threshold = _SHORTEST_DEALT_CALL
+        if self.dealer.is_ample:  # Then only where rank 0 has time to spare.
+            threshold = min(max(_SHORTEST_NOTED_CALL, self.ranks * threshold), SLOW_CALL)
+        return self.pace.per_step * self.dealer.grain / threshold
 
-        def order_for(rank: int, job: Job) -> bytes:
-            order = Order(job, kind, kept_from, reject, rank not in self._have_shared)
-            self._orders[rank] = order
-            self._have_shared.add(rank)
-            if self._with_root[rank]:
-                return order.pack()
-            return order.pack() + join(matrix.workspace(order).inputs(order.with_shared))
+    def advance_chains(
+        self, goal: int, *, reject: bool, tick: Callable[[], None], until: Callable[[], bool]
+    ) -> None:
+        """Deal whole chains, and enter each job, up to the goal or until told to stop dealing."""
+        ledger, dealer, node = self._ledger, self.dealer, self._ledger.node
+        kept_from = None if ledger.is_warming_up else ledger.step_of(0)
 
-        def deal() -> None:
-            if kept_from == NOT_KEEPING:
-                crew.deal(order_for, goal)
+        def next_job(rank: int) -> Dealt | None:
+            if kept_from is None:
+                job = dealer.take(rank, goal)
             else:
                 limit = min(goal, ledger.ring_limit())
-                crew.deal(order_for, limit, matrix.block * matrix.thin, kept_from)
+                job = dealer.take(rank, limit, node.block * node.thin, kept_from)
+            if job is None:
+                return None
+            order = Advance(job, kept_from, reject, rank not in self._have_shared)
+            self._have_shared.add(rank)
+            message = pack(order)
+            if not self._with_root[rank]:
+                message += join(node.workspace(order).inputs(order.with_shared))
+            what = f"chain {job.first} at step {job.step}"
+            return Dealt(order, message, 0.9 * dealer.expected(rank, job), lambda: what)
 
-        crew.dealer.begin(steps, goal)
+        def deal() -> None:
+            if not until():
+                self.crew.deal(next_job, ask_each=dealer.static)
+                if kept_from is not None:
+                    ledger.write_full_blocks()  # While the ranks fill the other block.
+                    self.crew.deal(next_job, ask_each=dealer.static)
+
+        dealer.begin(ledger.steps, goal)
+        for rank, order, reply, payload in self.exchange(deal, tick):
+            node.window.sync()
+            if not self._with_root[rank]:
+                scatter(payload, node.workspace(order).outputs())
+            dealer.finish(rank, order.job, reply.seconds, reply.done)
+            ledger.enter(rank, reply)
+
+    def exchange(
+        self, deal: Callable[[], None], tick: Callable[[], None]
+    ) -> Iterator[tuple[int, Any, Reply, memoryview]]:
+        """Yield each job's rank, ticket, reply and arrays, until `deal` leaves no job out."""
         while True:
             self.raise_if_stopped()
             deal()
-            if kept_from != NOT_KEEPING:
-                ledger.write_full_blocks()  # While the ranks fill the other block.
-                deal()
-            if not crew.out:
+            if not self.crew.out:
                 return
             tick()
             self._name_silent_ranks()
-            for rank, job, message in crew.collect(_TICK):
+            for rank, ticket, message in self.crew.collect(_TICK):
                 # The signal that stops us may have killed a simulator: drop what came with it.
                 self.raise_if_stopped()
-                yield rank, self._receive(rank, job, message)
-
-    def _receive(self, rank: int, job: Job, message: bytes | bytearray) -> Reply:
-        reply, payload = Reply.unpack(message)
-        if reply.error is not None:
-            raise ModelError(reply.error)
-        matrix = self._ledger.matrix
-        matrix.window.sync()
-        if not self._with_root[rank]:
-            scatter(payload, matrix.workspace(self._orders[rank]).outputs())
-        self.crew.dealer.finish(rank, job, reply.seconds, reply.done)
-        self._usual_job = max(0.9 * self._usual_job, reply.seconds)
-        return reply
+                reply, payload = unpack(message)
+                if reply.error is not None:
+                    raise ModelError(reply.error)
+                self._usual_job = max(0.9 * self._usual_job, reply.seconds)
+                if reply.tally.calls:
+                    self.pace.add(reply.seconds, reply.tally.calls, fading=0.8)
+                yield rank, ticket, reply, payload
 
     def _name_silent_ranks(self) -> None:
         now = time.monotonic()
@@ -108,6 +127,6 @@ class Dispatcher:
             if now - since > unusual and (rank, since) not in self._named_silent:
                 self._named_silent.add((rank, since))
                 self._progress.note(
-                    f"note: rank {rank} has been silent for {now - since:.0f} s, on chain "
-                    f"{job.first} at step {job.step}; --timeout ends evaluations that hang"
+                    f"note: rank {rank} has been silent for {now - since:.0f} s, on "
+                    f"{job.describe()}; --timeout ends evaluations that hang"
                 )

@@ -1,127 +1,172 @@
 """What ranks exchange: the order for a job, its reply, and the arrays that go with them."""
 
+import enum
 import functools
-import json
+import math
 import mmap
 import os
+import pickle
 import struct
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeAlias
 
-from mcmc_mpi.arrays import Arrays, Floats, join, rows, scatter
+import numpy as np
+
+from mcmc_mpi.arrays import Arrays, Floats, Ints, join, scatter
 from mcmc_mpi.findings import Incident, Tally, Witness
 from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.parallel.runners import Message
 from mcmc_mpi.parallel.windows import Shapes, Window, arrays_in, room_for, shapes_of
-from mcmc_mpi.samplers.contract import State
+from mcmc_mpi.samplers.contract import Values
+from mcmc_mpi.samplers.state import State
 from mcmc_mpi.storage.layout import Header, block_length
 
-ADVANCE, EVALUATE, START = range(3)  # START evaluates too, and checks the indices of `njit` code.
-NOT_KEEPING = -1
-_ORDER = struct.Struct("8q")
-_SECONDS_AND_LENGTH = struct.Struct("dq")
+NO_CHAIN = -1
+_LENGTH = struct.Struct("q")
 
 
-class Order(NamedTuple):
+class Advance(NamedTuple):
+    """An order to move whole chains."""
+
     job: Job
-    kind: int
-    kept_from: int  # The step at which warm-up ended.
+    kept_from: int | None  # The step after which the first draw began. None in warm-up.
     reject: bool  # Whether a failed call counts as zero density.
     with_shared: bool  # Whether the shared arrays follow the chains' rows.
 
     def draws(self, thin: int) -> tuple[int, int]:
         """The first draw that the job keeps, and the one after its last."""
-        if self.kept_from == NOT_KEEPING:
+        if self.kept_from is None:
             return 0, 0
         return (self.job.step - self.kept_from) // thin, (self.job.end - self.kept_from) // thin
 
-    def pack(self) -> bytes:
-        return _ORDER.pack(*self.job, *self[1:])
+
+class Purpose(enum.IntEnum):
+    START = 0  # Chain 0's first call also checks the indices of `njit` code.
+    SAMPLER = 1
+    SURVEY = 2  # Of the priors. From here on the points are not the sampler's: +inf only fails.
+    COMPARISON = 3  # With a file. These calls count for nothing.
+
+
+class Calls(NamedTuple):
+    """An order to evaluate points."""
+
+    chains: Ints
+    points: Floats
+    purpose: Purpose
+    reject: bool
+    derived: bool  # Whether those values are wanted.
+    keeping: bool  # Whether warm-up is over.
+
+
+Order: TypeAlias = Advance | Calls
+
+
+class Outcomes(NamedTuple):
+    """A row for each point: log prior, log likelihood, its `Tally`, and any derived values."""
+
+    table: Floats
+
+    @staticmethod
+    def width(derived_size: int) -> int:
+        return 5 + derived_size
 
     @classmethod
-    def unpack(cls, message: Message) -> tuple[Self, memoryview]:
-        numbers = _ORDER.unpack_from(message)
-        return cls(Job(*numbers[:4]), *numbers[4:]), memoryview(message)[_ORDER.size :]
+    def empty(cls, count: int, derived_size: int) -> Self:
+        """Of zero density, at no call."""
+        table = np.zeros((count, cls.width(derived_size)))
+        table[:, :2] = -math.inf
+        return cls(table)
+
+    def values(self) -> Values:
+        return Values(self.table[:, 0], self.table[:, 1], self.table[:, 5:])
+
+    def tallies(self) -> Floats:
+        return self.table[:, 2:5]
+
+    def tally(self) -> Tally:
+        return Tally(*map(int, self.tallies().sum(axis=0)))
 
 
 @dataclass
 class Reply:
+    """An overdue job ends early, so it may cover less than its order."""
+
     seconds: float
     tally: Tally
-    done: list[Job]
     incidents: list[Incident]
     witnesses: list[Witness]
+    done: list[Job] = field(default_factory=list)  # To `Advance`.
+    outcomes: Floats | None = None  # To `Calls`.
     error: str | None = None
 
-    def pack(self) -> bytes:
-        parts = self.tally, self.done, self.incidents, self.witnesses, self.error
-        text = json.dumps(parts, default=vars).encode()
-        return _SECONDS_AND_LENGTH.pack(self.seconds, len(text)) + text
 
-    @classmethod
-    def unpack(cls, message: Message) -> tuple[Self, memoryview]:
-        seconds, length = _SECONDS_AND_LENGTH.unpack_from(message)
-        end = _SECONDS_AND_LENGTH.size + length
-        tally, done, incidents, seen, error = json.loads(message[_SECONDS_AND_LENGTH.size : end])
-        jobs, found = [Job(*job) for job in done], [Incident(**one) for one in incidents]
-        reply = cls(seconds, Tally(**tally), jobs, found, [Witness(**one) for one in seen], error)
-        return reply, memoryview(message)[end:]
+def pack(message: Order | Reply) -> bytes:
+    """Arrays may follow."""
+    pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(pickled)) + pickled
+
+
+def unpack(message: Message) -> tuple[Any, memoryview]:
+    view, end = memoryview(message), _LENGTH.size + _LENGTH.unpack_from(message)[0]
+    return pickle.loads(view[_LENGTH.size : end]), view[end:]
 
 
 class Workspace(NamedTuple):
     """The arrays that one job works on."""
 
-    chains: Arrays  # The job's rows.
-    shared: Arrays
+    state: State  # With the job's rows.
     ring: Floats  # (chain, slot, value)
     slots: slice  # Where the job's draws go.
 
     def inputs(self, with_shared: bool) -> list[Floats]:
-        return [*self.chains.values(), *(self.shared.values() if with_shared else ())]
+        return [*self.state.chains.values(), *(self.state.shared.values() if with_shared else ())]
 
     def outputs(self) -> list[Floats]:
-        return [*self.chains.values(), self.ring[:, self.slots]]
+        return [*self.state.chains.values(), self.ring[:, self.slots]]
 
 
-def _part(arrays: Arrays, prefix: str) -> Arrays:
-    return {
-        name.removeprefix(prefix): one for name, one in arrays.items() if name.startswith(prefix)
-    }
+def _state_in(arrays: Arrays) -> State:
+    def part(prefix: str) -> Arrays:
+        return {n.removeprefix(prefix): one for n, one in arrays.items() if n.startswith(prefix)}
+
+    return State(part("chains/"), part("shared/"))
 
 
-class Matrix:
+class NodeCopy:
     """A node's working copy of the chains, and a ring of two blocks for their newest draws."""
 
     def __init__(self, window: Window, header: Header) -> None:
         self.window, self.thin = window, header.settings["thin"]
-        self.chains, self.shared = _part(window.arrays, "chains/"), _part(window.arrays, "shared/")
+        self.state = _state_in(window.arrays)
         self.ring: Floats = window.arrays["ring"]
         self.block = self.ring.shape[1] // 2
 
     @staticmethod
     def shapes(state: State, header: Header) -> Shapes:
-        shapes = {f"chains/{name}": shape for name, shape in shapes_of(state.chains).items()}
-        shapes |= {f"shared/{name}": shape for name, shape in shapes_of(state.shared).items()}
+        shapes = shapes_of(State(state.chains, state.shared).named_arrays())
         ring = header.chains, 2 * block_length(header.draw_bytes), header.draw_values
         return shapes | {"ring": (ring, "f8")}
 
-    def workspace(self, order: Order) -> Workspace:
+    def workspace(self, order: Advance) -> Workspace:
         """A job stays within one block."""
         first, stop = order.draws(self.thin)
         start, chains = first % self.ring.shape[1], order.job.chains
         slots = slice(start, start + stop - first)
-        return Workspace(rows(self.chains, chains), self.shared, self.ring[chains], slots)
+        return Workspace(self.state.of_chains(chains), self.ring[chains], slots)
 
     def receive(self, message: Message) -> Order:
         """On another node than rank 0's, the job's rows come with the order."""
-        order, payload = Order.unpack(message)
-        if not self.window.with_root:
+        order: Order
+        order, payload = unpack(message)
+        if isinstance(order, Advance) and not self.window.with_root:
             scatter(payload, self.workspace(order).inputs(order.with_shared))
         return order
 
     def results(self, order: Order) -> bytes:
         """What has to follow the reply."""
-        return b"" if self.window.with_root else join(self.workspace(order).outputs())
+        if self.window.with_root or isinstance(order, Calls):
+            return b""
+        return join(self.workspace(order).outputs())
 
 
 class JobFile:
@@ -136,7 +181,7 @@ class JobFile:
         )
         self._sized = functools.lru_cache(64)(self._lay_out)
 
-    def workspace(self, order: Order) -> Workspace:
+    def workspace(self, order: Advance) -> Workspace:
         first, stop = order.draws(self._thin)
         return self._sized(order.job.stop - order.job.first, stop - first)
 
@@ -152,5 +197,4 @@ class JobFile:
                 os.ftruncate(self._file, size)
             self._memory = mmap.mmap(self._file, size)
         arrays = arrays_in(self._memory, shapes)
-        parts = _part(arrays, "chains/"), _part(arrays, "shared/")
-        return Workspace(*parts, arrays["ring"], slice(0, draws))
+        return Workspace(_state_in(arrays), arrays["ring"], slice(0, draws))

@@ -1,29 +1,32 @@
 """The one loop, on rank 0: find starts, then advance, adapt and check until the run ends."""
 
+import contextlib
 import math
 
-import numpy as np
-
 from mcmc_mpi.analysis.verdict import Assessment
-from mcmc_mpi.arrays import assign, short_hash
-from mcmc_mpi.errors import InputError, Interrupted, ModelError, RunError
+from mcmc_mpi.arrays import Floats, short_hash
+from mcmc_mpi.errors import Interrupted, ModelError, RunError
+from mcmc_mpi.findings import Tally
 from mcmc_mpi.lanes.streams import keyed_generator, seed_streams
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.model.sources import edited
-from mcmc_mpi.run import same_model, starts
+from mcmc_mpi.run import same_model
+from mcmc_mpi.run.advancing import Advancer
+from mcmc_mpi.run.calls import Caller
 from mcmc_mpi.run.dispatch import Dispatcher
-from mcmc_mpi.run.jobs import ADVANCE, START
+from mcmc_mpi.run.jobs import Purpose
 from mcmc_mpi.run.ledger import Ledger
 from mcmc_mpi.run.plan import Plan
-from mcmc_mpi.run.probe import Probe
 from mcmc_mpi.run.progress import Progress
+from mcmc_mpi.run.starts import StartSearch
 from mcmc_mpi.run.stopping import StopRule
-from mcmc_mpi.samplers.contract import Round, Sampler
+from mcmc_mpi.samplers.contract import Round, Sampler, Values
 from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.storage.status import Status
 from mcmc_mpi.tables import printable
 
 _LARGE_STATE = 2**26  # Bytes. Below that, adapting takes about a second at most.
+_FEWEST_STEPS = 2  # That the file has room for. The ranks wait for each other when it grows.
 _SURVEY_KEY = 2**32 - 3
 
 
@@ -37,7 +40,9 @@ class Loop:
 
     attempt: the attempt to find starts that is under way, or None once they are found.
     failed: whether the model ended the run.
-    round_end: the step of the next adaptation, if any.
+    round_end: the step of the next adaptation, if any. Absent until the sampler has started.
+    kept_since: the step at which warm-up ended. Absent until then.
+    earlier_steps: those taken before a migration started the sampler again.
     rule, check: the stop rule's options, and the draws at which it next checks.
     survey: the next and the last of the draws from the priors that are still to be tried.
     source: a digest of the model's source when it was last compared with the file.
@@ -54,14 +59,15 @@ class Loop:
         source: dict[str, str],
     ) -> None:
         self._source = source
-        self._probe = Probe(ledger, dispatcher, plan.header.settings["batch"] or 1)
+        self._caller = Caller(model, ledger, dispatcher, plan.settings.on_error == "reject")
+        self._advancer = Advancer(sampler, ledger, dispatcher, self._caller)
         self._model, self._plan, self._sampler = model, plan, sampler
         self._ledger, self._dispatcher, self._progress = ledger, dispatcher, progress
         self._status, self._position = ledger.status, ledger.status.position
         self._rule = StopRule(plan.settings, plan.header)
         path = ledger.writer.path
         # --overwrite replaces nothing until the new run has shown that it can start.
-        self._replaces = (
+        ledger.may_save = not (
             plan.settings.overwrite
             and not ledger.writer.exists
             and path is not None
@@ -70,58 +76,61 @@ class Loop:
 
     def run(self) -> Assessment | None:
         """Returns the verdict, if it has just been made."""
-        if self._ledger.writer.exists:
+        ledger, saved = self._ledger, False
+        starts = StartSearch(self._model, self._plan, ledger, self._caller, self._progress)
+        if ledger.writer.exists:
             self._check_saved_run()
             if self._is_finished:
                 return None
         else:
-            self._ledger.state.chains["stream"][:] = seed_streams(
-                self._sampler.problem.seed, len(self._ledger.steps)
-            )
-            self._ledger.state.chains["log_likelihood"][:] = -math.inf
-            self._draw_candidates(attempt=1)
-        self._ledger.writer.check_writable()
+            ledger.walkers.stream[:] = seed_streams(self._sampler.problem.seed, len(ledger.steps))
+            starts.begin()
+        ledger.go_on_writing(self._dispatcher.raise_if_stopped)
         self._status.complete = self._status.capped = False
         self._position["failed"] = False
         self._status.ess_wanted = self._rule.ess
-        self._dispatcher.publish()
+        self._caller.tick = self._tick
+        self._caller.unsaved.open()
         try:
-            self._find_starts()
-            self._warm_up()
-            self._survey_priors()
+            starts.run()
+            ledger.may_save = True
             self._sample()
+            saved = True
         except (Interrupted, RunError) as error:
             self._position["failed"] = isinstance(error, ModelError)
             self._status.complete = self._status.capped = False
-            if not self._replaces:
+            if ledger.may_save:
                 try:
-                    self._ledger.save()
-                    self._ledger.writer.wait()
+                    ledger.save()
+                    ledger.writer.wait()
+                    saved = True
                 except RunError:
                     if isinstance(error, Interrupted):
                         raise  # Otherwise the first error is the one to report.
             raise
+        finally:
+            self._caller.unsaved.close(saved=saved)
         return self._rule.passed
 
     def _check_saved_run(self) -> None:
         """Refuse another model, and say what comes from the file. It counts for nothing."""
         ledger, status, path = self._ledger, self._status, self._ledger.writer.path
-        self._dispatcher.publish()
         changed = edited(self._plan.header.model.get("source", {}), self._source)
         if not self._model.noisy:
             # An edit that has passed once need not be paid for at every requeue.
             new = bool(changed) and self._position.get("source") != self._source_digest
             with self._progress.waiting_for("checking that the model is the same as in the file"):
-                same_model.check_states(path, ledger.state.chains, self._probe)
+                same_model.check_states(path, ledger.walkers, self._caller)
                 same_model.check_witnesses(
-                    path, self._model, status.witnesses, self._probe, edited=new
+                    path, self._model, status.witnesses, self._caller, edited=new
                 )
         if self._is_finished:
             self._progress.note(f"note: this result comes from the file {path}, a finished run")
         else:
             status.edited = sorted({*status.edited, *changed})
             self._position["source"] = self._source_digest
-            place = f"at step {ledger.steps.min():,}, with {status.draws:,} draws"
+            step = self._position.get("earlier_steps", 0) + ledger.steps.min()
+            place = f"at step {step:,}, with {status.draws:,} draws"
             self._progress.note(f"resuming {place} from the file {path}")
         if changed:
             found = "It is noisy, so it could not be compared"
@@ -140,108 +149,85 @@ class Loop:
     def _source_digest(self) -> str:
         return short_hash(repr(sorted(self._source.items())).encode())
 
-    def _draw_candidates(self, attempt: int) -> None:
-        chains, steps = self._ledger.state.chains, self._ledger.steps
-        lacking = np.isneginf(chains["log_likelihood"])
-        points = self._plan.initial
-        if points is None:
-            seed = self._sampler.problem.seed
-            points = starts.candidates(self._model.priors, seed, attempt - 1, len(steps))
-            self._status.at_starts.calls += int(lacking.sum() * self._model.priors.proper.all())
-        elif self._plan.pool is not None and attempt > 1:
-            points = starts.replacements(self._plan.pool, chains)
-        chains["x"][lacking] = points[lacking]
-        # A vectorised model's batch moves as one; chains that have a start are skipped anyway.
-        steps[:] = 0 if self._model.vectorized else ~lacking
-        self._position["attempt"] = attempt
-
-    def _find_starts(self) -> None:
-        ledger, given = self._ledger, self._plan.initial is not None
-        while (attempt := self._position["attempt"]) is not None:
-            self._advance(1, START)
-            try:
-                found = starts.settle(
-                    ledger.state.chains, attempt, self._model, given, self._status, self._plan.pool
+    def _warm_up(self) -> None:
+        ledger = self._ledger
+        if "round_end" not in self._position:
+            if self._status.draws:
+                self._progress.note(
+                    "note: an earlier version made the file, so warm-up is repeated"
                 )
-            except InputError:
-                ledger.writer.discard()
-                raise
-            if found:
-                if (at_starts := self._status.at_starts).calls:
-                    so_far = self._status.in_warmup
-                    at_starts.nans, at_starts.failures = so_far.nans, so_far.failures
-                ledger.steps[:] = 0
-                self._position["attempt"], self._replaces = None, False
-                self._begin_round(0, self._sampler.start(ledger.state))
-            else:
-                if attempt == 1 and self._status.in_warmup.failures == len(ledger.steps):
-                    cause = self._status.incidents[0].message
-                    self._progress.note(f"note: the first call of every chain failed:\n{cause}")
-                self._draw_candidates(attempt + 1)
-                self._dispatcher.publish()
-        self._dispatcher.crew.dealer.forget_pace()
+            self._begin_round(0, self._sampler.start(ledger.state))
+        self._dispatcher.publish()
+        while ledger.is_warming_up:
+            self._advance_within_round(None)
+        self._survey_priors()
 
     def _begin_round(self, step: int, upcoming: Round) -> None:
-        self._position["round_end"] = None if upcoming.steps is None else step + int(upcoming.steps)
-        if upcoming.keep and self._status.warmup_steps is None:
-            self._status.warmup_steps = step
-            tally = self._status.in_warmup
+        status, position = self._status, self._position
+        position["round_end"] = None if upcoming.steps is None else step + int(upcoming.steps)
+        if upcoming.keep and self._ledger.is_warming_up:
+            status.warmup_steps, position["kept_since"] = (status.warmup_steps or 0) + step, step
             # Elsewhere a model may hang at values that the run would never have tried.
-            if tally.lost and self._status.at_starts.calls and self._sampler.roams:
-                self._position["survey"] = [0, _survey_size(tally.calls)]
-        self._dispatcher.publish()
+            if status.in_warmup.lost and status.at_starts.calls and self._sampler.roams:
+                position["survey"] = [0, _survey_size(status.in_warmup.calls)]
 
     def _advance_within_round(self, goal: int | None) -> None:
         end = self._position["round_end"]
         step = min(step for step in (goal, end) if step is not None)
-        self._advance(step, ADVANCE)
+        self._advancer.advance(step)
         if step == end:
-            with self._progress.waiting_for("adapting the proposal (the first run also compiles)"):
-                upcoming = self._adapt(step)
-            self._begin_round(step, upcoming)
+            self._adapt(step)
 
-    def _adapt(self, step: int) -> Round:
-        """With a large state that can take many seconds, so a stop cuts it short and undoes it."""
-        state, matrix = self._ledger.state, self._ledger.matrix
-        if self._plan.header.state_bytes < _LARGE_STATE:
-            return self._sampler.adapt(state, step)
-        private = {name: array.copy() for name, array in state.private.items()}
-        try:
-            with self._dispatcher.interrupts.at_once():
-                return self._sampler.adapt(state, step)
-        except Interrupted:
-            assign(state.chains, matrix.chains)
-            assign(state.shared, matrix.shared)
-            assign(state.private, private)
-            raise
+    def _adapt(self, step: int) -> None:
+        """On a copy, so that a stop can cut it short. Its calls count only once it has ended."""
+        ledger, spent = self._ledger, Tally()
+        interruptible = self._plan.header.state_bytes >= _LARGE_STATE
 
-    def _warm_up(self) -> None:
-        while self._status.warmup_steps is None:
-            self._advance_within_round(None)
+        with contextlib.ExitStack() as computing:
+
+            def compute() -> None:
+                what = "adapting the proposal (the first run also compiles)"
+                computing.enter_context(self._progress.waiting_for(what))
+                if interruptible:
+                    computing.enter_context(self._dispatcher.interrupts.at_once())
+
+            def evaluate(points: Floats, *, derived: bool = False) -> Values:
+                computing.close()
+                found = self._caller.evaluate(points, Purpose.SAMPLER, derived=derived)
+                spent.add(found.tally)
+                compute()
+                return found.values
+
+            draft = ledger.draft()
+            compute()
+            upcoming = self._sampler.adapt(draft, step, evaluate)
+        ledger.adopt(draft)
+        ledger.tally.add(spent)
+        self._caller.unsaved.settle()
+        self._dispatcher.resend_shared()
+        self._begin_round(step, upcoming)
 
     def _survey_priors(self) -> None:
         """Chains learn to avoid where the model fails, so only fresh draws show how much does."""
         priors, place = self._model.priors, self._position.get("survey", [0, 0])
-        while place[0] < place[1]:
+        if place[0] < place[1]:
             generator = keyed_generator(self._sampler.problem.seed, _SURVEY_KEY)
             points = priors.quantiles(generator.uniform(size=(place[1], len(priors))))[place[0] :]
-            points = points[: self._probe.affordable(len(points))]
             with self._progress.waiting_for("measuring the share of the priors that fails"):
-                tally = self._probe(points).tally
+                tally = self._caller.evaluate(points, Purpose.SURVEY, derived=False).tally
             self._status.at_prior.add(tally)
             self._status.in_warmup.add(tally)
-            place[0] += len(points)
+            place[0] = place[1]
+            self._caller.unsaved.settle()
 
     def _sample(self) -> None:
-        ledger, writer, position, rule = (
-            self._ledger,
-            self._ledger.writer,
-            self._position,
-            self._rule,
-        )
+        ledger, position, rule = self._ledger, self._position, self._rule
+        writer = ledger.writer
+        # A migrated run may need no more draws, and then need not warm up again.
+        if not (ledger.is_warming_up and self._status.draws):
+            self._warm_up()
         if position.get("rule") != rule.key:
-            reached = -((ledger.step_of(0) - int(ledger.steps.max())) // ledger.matrix.thin)
-            position["check"] = rule.first_check(reached, self._view, self._status)
+            position["check"] = rule.first_check(ledger.draws_begun(), self._view, self._status)
             position["rule"] = rule.key
         while True:
             draws, check = int(ledger.kept().min()), position["check"]
@@ -254,7 +240,9 @@ class Loop:
                 if upcoming is None:
                     break
                 position["check"] = upcoming
-            elif draws >= writer.capacity:
+            elif ledger.is_warming_up:
+                self._warm_up()
+            elif writer.capacity < min(check, draws + _FEWEST_STEPS):
                 ledger.resize(rule.room_for(draws, check), self._dispatcher.raise_if_stopped)
             else:
                 self._advance_within_round(ledger.step_of(min(check, writer.capacity)))
@@ -269,27 +257,19 @@ class Loop:
         stored.before_read = self._dispatcher.raise_if_stopped
         return stored
 
-    def _advance(self, goal: int, kind: int) -> None:
-        ledger, reject = self._ledger, self._plan.settings.on_error == "reject"
-        jobs = self._dispatcher.run(kind, ledger.steps, goal, reject=reject, tick=self._tick)
-        for rank, reply in jobs:
-            ledger.enter(rank, reply)
-            same_model.remember(self._status, reply.witnesses)
-
     def _tick(self) -> None:
-        ledger, status, position = self._ledger, self._status, self._position
-        if not self._replaces:
-            ledger.save_if_due()
-        phase = "warm-up" if status.warmup_steps is None else "sampling"
+        ledger, position = self._ledger, self._position
+        ledger.save_if_due()
+        phase = "warm-up" if ledger.is_warming_up else "sampling"
         if position["attempt"] is not None:
             phase = "finding starts"
         if self._progress.is_due(phase):
             done, total, remark = int(ledger.steps.sum()), self._sampler.warmup, ""
             if position["attempt"] is not None:
                 total, remark = 1, f"attempt {position['attempt']}"
-            elif status.warmup_steps is not None:
-                done -= status.warmup_steps * len(ledger.steps)
-                total = position["check"] * ledger.matrix.thin
+            elif not ledger.is_warming_up:
+                done -= ledger.step_of(0) * len(ledger.steps)
+                total = position["check"] * ledger.node.thin
                 if self._rule.ess and "ess" in position:
                     remark = f"ESS {position['ess']:,.0f} of {self._rule.ess:,}"
             self._progress.show(phase, done, total and total * len(ledger.steps), remark)

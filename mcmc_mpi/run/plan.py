@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 import mcmc_mpi
-from mcmc_mpi.arrays import Arrays, Floats
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.errors import InputError
-from mcmc_mpi.lanes.streams import STREAM_WORDS
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.run.initial import Initial, read_initial
 from mcmc_mpi.run.settings import DEFAULT_CHAINS, MAX_CHAINS, Settings, flag
 from mcmc_mpi.run.sizes import check_sizes
 from mcmc_mpi.samplers import sampler_class
-from mcmc_mpi.samplers.contract import Problem, Sampler, State
+from mcmc_mpi.samplers.contract import Problem, Sampler
+from mcmc_mpi.samplers.state import State
 from mcmc_mpi.storage.layout import Header
 from mcmc_mpi.storage.reader import Stored
 
@@ -57,7 +57,7 @@ def make_plan(model: Model, settings: Settings, stored: Stored | None, ranks_on_
     job, job_array = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_ARRAY_JOB_ID")
     header = Header(fixed, model.describe(), [], _versions(), job, job_array)
     try:
-        arrays = saved_arrays(allocate(build_sampler(model, header)))
+        arrays = allocate(build_sampler(model, header)).named_arrays()
     except MemoryError:
         raise InputError("the chains' state does not fit in memory: use fewer --chains") from None
     header.state = [[name, array.dtype.str, list(array.shape)] for name, array in arrays.items()]
@@ -91,21 +91,9 @@ def build_sampler(model: Model, header: Header) -> Sampler:
 
 
 def allocate(sampler: Sampler) -> State:
-    state, problem = sampler.allocate(), sampler.problem
-    state.chains.update(
-        stream=np.zeros((problem.chains, STREAM_WORDS), np.uint64),
-        x=sampler.per_chain(problem.dimensions),
-        log_prior=sampler.per_chain(),
-        log_likelihood=sampler.per_chain(),
-        derived=sampler.per_chain(problem.derived_size),
-    )
-    state.private["steps"] = np.zeros(problem.chains, np.int64)
+    state = sampler.allocate()
+    state.private["steps"] = np.zeros(sampler.problem.chains, np.int64)
     return state
-
-
-def saved_arrays(state: State) -> Arrays:
-    parts: dict[str, Arrays] = vars(state)
-    return {f"{part}/{name}": array for part in parts for name, array in parts[part].items()}
 
 
 def _versions() -> dict[str, str]:

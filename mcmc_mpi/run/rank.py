@@ -1,6 +1,7 @@
 """One rank's part in a run: it sets itself up, then runs the loop on rank 0 or serves it."""
 
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -28,7 +29,7 @@ from mcmc_mpi.run import resume
 from mcmc_mpi.run.dispatch import Dispatcher
 from mcmc_mpi.run.interrupts import Interrupts
 from mcmc_mpi.run.isolation import Isolation, is_linked
-from mcmc_mpi.run.jobs import Matrix
+from mcmc_mpi.run.jobs import NodeCopy
 from mcmc_mpi.run.ledger import Ledger
 from mcmc_mpi.run.loop import Loop
 from mcmc_mpi.run.paths import anchored, output_path
@@ -125,29 +126,26 @@ class Run:
         settings, header = plan.settings, plan.header
         model = self._model = world.on_all(lambda: self._same_model(plan))
         sampler, data = world.on_all(lambda: build_sampler(model, header)), self._share_data()
-        shapes = world.on_all(lambda: Matrix.shapes(allocate(sampler), header))
+        shapes = world.on_all(lambda: NodeCopy.shapes(allocate(sampler), header))
         self._window = Window(world, shapes)
-        matrix = Matrix(self._window, header)
-        with_root = world.gather_all(matrix.window.with_root)
+        node = NodeCopy(self._window, header)
+        with_root = world.gather_all(node.window.with_root)
         batch, cores = header.settings["batch"], world.cores()
         dealer = Dealer(header.chains, world.size, cores, settings.schedule, batch or 1)
-        self._announce(plan, cores, dealer.ranks)
+        self._announce(plan, cores, world.size if sampler.works_ahead else dealer.ranks)
 
         if not unattended:
             self._interrupts.unwatched = None  # Compiling ends soon, and a script wants its result.
         with self._progress.waiting_for("compiling (the sampler's kernels only on the first run)"):
             stepper = world.on_all(
                 lambda: Stepper(
-                    sampler, self._evaluator(plan, sampler, data), matrix.workspace, matrix.thin
+                    sampler, self._evaluator(plan, sampler, data), node.workspace, node.thin
                 )
             )
             world.on_root(stepper.compile)  # The others then find the kernels on disk.
             self._cleanup.enter_context(_shared_cpu())
-            works = world.rank < dealer.ranks
             supervisor = world.on_all(
-                lambda: self._supervise(
-                    plan, stepper, matrix, data, works=works, unattended=unattended
-                )
+                lambda: self._supervise(plan, stepper, node, data, unattended=unattended)
             )
         self._interrupts.on_signal, self._guard.explain = (
             supervisor.interrupt,
@@ -156,10 +154,12 @@ class Run:
         self._interrupts.unwatched = None
 
         def lead() -> None:
-            crew = Crew(world, supervisor, dealer)
+            crew = Crew(world, supervisor)
             try:
-                ledger = self._ledger(plan, sampler, matrix)
-                dispatcher = Dispatcher(crew, ledger, self._interrupts, self._progress, with_root)
+                ledger = self._ledger(plan, sampler, node)
+                dispatcher = Dispatcher(
+                    crew, dealer, ledger, self._interrupts, self._progress, with_root
+                )
                 loop = Loop(model, plan, sampler, ledger, dispatcher, self._progress, self._source)
                 self._verdict = loop.run()
             finally:
@@ -175,19 +175,18 @@ class Run:
         self,
         plan: Plan,
         stepper: Stepper,
-        matrix: Matrix,
+        node: NodeCopy,
         data: SharedData | Arrays | None,
         *,
-        works: bool,
         unattended: bool,
     ) -> Supervisor:
         settings, model, world = plan.settings, self._model, self._world
-        if works and model.program is not None:
+        if model.program is not None:
             model.program.open()
             self._cleanup.callback(model.program.close)
         setup = Setup(
             plan.header,
-            shapes_of(matrix.window.arrays),
+            shapes_of(node.window.arrays),
             stepper.evaluator.capacity,
             timed=settings.timeout is not None,
             restarts_often=settings.on_error == "reject",
@@ -198,12 +197,12 @@ class Run:
         keen = setup.timed or setup.restarts_often or bool(model.isolate)
         routes, reasons = self._isolation.routes(setup, data, keen), self._isolation.reasons
         say = self._progress.note if keen and world.is_root else self._progress.say
-        supervisor = Supervisor(world, stepper, matrix, settings.timeout, routes, reasons, say)
+        supervisor = Supervisor(world, stepper, node, settings.timeout, routes, reasons, say)
         self._supervisor = supervisor
         self._cleanup.callback(supervisor.close)
-        if works and (keen or unattended or world.size > 1 or settings.max_time is not None):
+        if keen or unattended or world.size > 1 or settings.max_time is not None:
             supervisor.isolate()
-        if works and not (world.is_root or supervisor.is_isolated):
+        if not (world.is_root or supervisor.is_isolated):
             stepper.compile()
         return supervisor
 
@@ -238,7 +237,9 @@ class Run:
             self._stored = None
         if self._stored is not None:
             resume.check_same_run(self._stored, plan.header, model)
-            plan.header = self._stored.header
+            plan.header = dataclasses.replace(self._stored.header, state=plan.header.state)
+        if self._world.size > max(plan.header.chains, plan.header.ranks):
+            plan.header.ranks = self._world.size
         return plan
 
     def _same_model(self, plan: Plan) -> Model:
@@ -282,11 +283,11 @@ class Run:
         given = None if arrays is None else as_named_tuple(arrays)
         return Evaluator(self._model, given, capacity, link=link)
 
-    def _ledger(self, plan: Plan, sampler: Sampler, matrix: Matrix) -> Ledger:
+    def _ledger(self, plan: Plan, sampler: Sampler, node: NodeCopy) -> Ledger:
         output = plan.settings.output
         self._writer = Writer(None if output is None else Path(output), plan.header, self._observed)
         self._cleanup.callback(self._writer.close)
-        ledger = Ledger(sampler, matrix, self._writer, plan.settings.checkpoint)
+        ledger = Ledger(sampler, node, self._writer, plan.settings.checkpoint)
         if self._stored is not None:
             ledger.restore(self._stored)
             self._stored.close()

@@ -9,6 +9,7 @@ import numpy as np
 
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.model.model import Model
+from mcmc_mpi.run import migration
 from mcmc_mpi.run.settings import flag
 from mcmc_mpi.storage.layout import Header
 from mcmc_mpi.storage.medium import Damaged
@@ -78,7 +79,7 @@ def check_same_run(stored: Stored, header: Header, model: Model) -> None:
         found += changed[:3]
     was, now = old.model["data"], header.model["data"]
     found += [f"the data {name!r} changed" for name in was | now if was.get(name) != now.get(name)]
-    if not found and old.state != header.state:
+    if not found and old.state != header.state and not migration.is_old(old):
         found.append(f"version {old.versions['mcmc_mpi']} of the sampler made it, with other state")
     if found:
         refuse(stored.path, "; ".join(found))

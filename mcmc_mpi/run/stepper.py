@@ -6,19 +6,18 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from mcmc_mpi.arrays import Arrays, Floats, rows
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.errors import ModelError
 from mcmc_mpi.findings import Tally
 from mcmc_mpi.model.evaluator import Evaluator
 from mcmc_mpi.model.target import HURRY, STEPS_TAKEN, evaluate_places
 from mcmc_mpi.parallel.dealing import Job
 from mcmc_mpi.processes import SIGNAL_GRACE
-from mcmc_mpi.run.jobs import ADVANCE, EVALUATE, NOT_KEEPING, START, Order, Reply, Workspace
+from mcmc_mpi.run.jobs import Advance, Calls, Order, Outcomes, Purpose, Reply, Workspace, pack
 from mcmc_mpi.samplers.contract import Sampler, Stretch
 
-OVERDUE = 1.0  # Seconds after which a job ends at its next step, so that its work can be saved.
+# Seconds after which a job ends early, so that its work can be saved and the rest dealt again.
+OVERDUE, _OVERDUE_CALLS = 1.0, 0.05
 
 
 class Stepper:
@@ -28,37 +27,41 @@ class Stepper:
         self,
         sampler: Sampler,
         evaluator: Evaluator,
-        workspace: Callable[[Order], Workspace],
+        workspace: Callable[[Advance], Workspace],
         thin: int,
     ) -> None:
         self._sampler, self.evaluator = sampler, evaluator
         self._workspace, self._thin = workspace, thin
-        self._jobs = collections.Counter[tuple[int, int]]()
+        self._jobs = collections.Counter[object]()
 
     def compile(self) -> None:
         """Load the kernels now, so that no job is slowed."""
-        space = self._workspace(Order(Job(0, 0, 0, 0), ADVANCE, NOT_KEEPING, False, False))
+        space = self._workspace(Advance(Job(0, 0, 0, 0), None, False, False))
         stretch, target = Stretch(0, 0, 1, 1, space.ring, 0), self.evaluator.target
-        self._sampler.advance(space.chains, space.shared, target, stretch)
+        self._sampler.advance(space.state, target, stretch)
         evaluate_places(target, 0)
 
     def __call__(self, order: Order, known: dict[int, Any] | None = None) -> bytes:
         """Returns the reply. `known` is given in a process that may die; see `Calls.begin`."""
         began, evaluator = time.perf_counter(), self.evaluator
-        evaluator.begin(reject=order.reject, seconds=0 if known else OVERDUE)
+        overdue = OVERDUE if isinstance(order, Advance) else _OVERDUE_CALLS
+        evaluator.begin(reject=order.reject, seconds=0 if known else overdue)
         evaluator.calls.begin(known or {}, journal=known is not None and order.reject)
-        evaluator.probing = order.kind == EVALUATE
+        evaluator.probing = isinstance(order, Calls) and order.purpose >= Purpose.SURVEY
         self._ask_for_witnesses(order)
-        done = self._work(order)
-        tally = Tally(*evaluator.target.tally[:HURRY].tolist())
-        seconds = time.perf_counter() - began
-        reply = Reply(seconds, tally, done, evaluator.incidents, evaluator.witnesses.take())
+        reply = Reply(0.0, Tally(), evaluator.incidents, [])
+        if isinstance(order, Advance):
+            reply.done = self._advance(order)
+        else:
+            reply.outcomes = self._evaluate(order)
+        reply.tally = Tally(*evaluator.target.tally[:HURRY].tolist())
+        reply.seconds, reply.witnesses = time.perf_counter() - began, evaluator.witnesses.take()
         if isinstance(evaluator.error, ModelError):
             reply.error = str(evaluator.error)
         elif evaluator.error is not None and not evaluator.calls.cancelled:
             raise evaluator.error
         self._await_stop_signal(reply)
-        return reply.pack()
+        return pack(reply)
 
     def log_likelihood_at(self, x: Floats) -> float:
         """One call, outside any job. A failure gives NaN."""
@@ -71,48 +74,58 @@ class Stepper:
 
     def _ask_for_witnesses(self, order: Order) -> None:
         """Ever more seldom within each phase of the run, so that they cost nothing."""
-        phase = order.kind, order.kept_from
+        phase = order.kept_from if isinstance(order, Advance) else (order.purpose, order.keeping)
         self._jobs[phase] += 1
         if self._jobs[phase].bit_count() == 1 or self._jobs[phase] < 4:
             self.evaluator.witnesses.want_more()
 
-    def _work(self, order: Order) -> list[Job]:
+    def _advance(self, order: Advance) -> list[Job]:
         """Pack after pack. Returns what was done: the whole job, unless it became overdue."""
         evaluator, job, tally = self.evaluator, order.job, self.evaluator.target.tally
         space = self._workspace(order)
         for first in range(job.first, job.stop, evaluator.capacity):
             stop = min(first + evaluator.capacity, job.stop)
-            some = slice(first - job.first, stop - job.first)
-            pack = rows(space.chains, some)
-            evaluator.first_chain = first
-            if order.kind == START and first == 0 and pack["log_likelihood"][0] == -math.inf:
-                evaluator.check_bounds(pack["x"][0])
-            if order.kind == ADVANCE:
-                stretch = self._stretch(order, space.ring[some], space.slots.start)
-                self._sampler.advance(pack, space.shared, evaluator.target, stretch)
-            elif evaluator.error is None:
-                self._evaluate(pack)
+            some, evaluator.chains = slice(first - job.first, stop - job.first), range(first, stop)
+            stretch = self._stretch(order, space.ring[some], space.slots.start)
+            self._sampler.advance(space.state.of_chains(some), evaluator.target, stretch)
             if taken := int(tally[STEPS_TAKEN]):
                 return [job._replace(stop=first), Job(first, stop, job.step, job.step + taken)]
             if tally[HURRY] or evaluator.error is not None:
                 return [job._replace(stop=stop)]
         return [job]
 
-    def _evaluate(self, pack: Arrays) -> None:
-        """Fill in the density of the chains that have none."""
-        target, count = self.evaluator.target, len(pack["x"])
-        wanted = np.isneginf(pack["log_likelihood"])
-        target.x[:, :count] = np.where(wanted, pack["x"].T, math.nan)
-        evaluate_places(target, count)
-        for name in "log_prior", "log_likelihood", "derived":
-            pack[name][wanted] = getattr(target, name)[:count][wanted]
-
-    def _stretch(self, order: Order, draws: Floats, slot: int) -> Stretch:
-        job, thin = order.job, self._thin
+    def _stretch(self, order: Advance, draws: Floats, slot: int) -> Stretch:
+        job, thin, kept_from = order.job, self._thin, order.kept_from
         steps = job.end - job.step
-        keeping = order.kept_from != NOT_KEEPING
-        until_kept = thin - (job.step - order.kept_from) % thin if keeping else steps + 1
+        until_kept = steps + 1 if kept_from is None else thin - (job.step - kept_from) % thin
         return Stretch(job.step, steps, until_kept, thin, draws, slot)
+
+    def _evaluate(self, order: Calls) -> Floats:
+        """The outcomes of the first points: of all, unless the job became overdue."""
+        evaluator, target, done = self.evaluator, self.evaluator.target, 0
+        outcomes = Outcomes.empty(len(order.points), target.derived.shape[1] * order.derived)
+        whole = evaluator.model.vectorized or evaluator.is_linked
+        while done < len(order.points) and not (done and target.tally[HURRY]):
+            # Packs grow, so that calls which turn out slow are soon noticed.
+            size = evaluator.capacity if whole else min(max(done, 1), evaluator.capacity)
+            some, before = slice(done, done + size), target.tally[:HURRY].copy()
+            points, evaluator.chains = order.points[some], order.chains[some]
+            if order.purpose == Purpose.START and evaluator.chains[0] == 0:
+                evaluator.check_bounds(points[0])
+            target.x[:, : len(points)] = points.T
+            if evaluator.error is not None or not evaluate_places(target, len(points)):
+                break
+            found = Outcomes(outcomes.table[some])
+            log_prior, log_likelihood, derived = found.values()
+            log_prior[:] = target.log_prior[: len(points)]
+            log_likelihood[:] = target.log_likelihood[: len(points)]
+            derived[:] = target.derived[: len(points), : derived.shape[1]]
+            # Only sums are known of the rest, so the first call stands for them.
+            tallies, called = found.tallies(), log_prior > -math.inf
+            tallies[:, 0] = called
+            tallies[called.argmax()] += target.tally[:HURRY] - before - tallies.sum(axis=0)
+            done += len(points)
+        return outcomes.table[:done]
 
     def _await_stop_signal(self, reply: Reply) -> None:
         """A signal may reach a simulator before its rank. Give it time to void this reply."""

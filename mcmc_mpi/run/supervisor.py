@@ -16,7 +16,7 @@ from mcmc_mpi.parallel.world import World
 from mcmc_mpi.processes import descendants, kill_all
 from mcmc_mpi.run.child import ChildRunner, Unfit
 from mcmc_mpi.run.isolation import Route
-from mcmc_mpi.run.jobs import Matrix, Reply
+from mcmc_mpi.run.jobs import NodeCopy, Reply, unpack
 from mcmc_mpi.run.resume import LOOSELY, agree
 from mcmc_mpi.run.stepper import OVERDUE, Stepper
 
@@ -37,14 +37,14 @@ class Supervisor:
         self,
         world: World,
         stepper: Stepper,
-        matrix: Matrix,
+        node: NodeCopy,
         timeout: float | None,
         routes: Iterator[Route],
         reasons: list[str],
         say: Callable[[str], None],
     ) -> None:
         self._stepper, self._timeout, self._evaluator = stepper, timeout, stepper.evaluator
-        self._matrix, self._routes, self._reasons, self._say = matrix, routes, reasons, say
+        self._node, self._routes, self._reasons, self._say = node, routes, reasons, say
         self._model, self._calls = self._evaluator.model, self._evaluator.calls
         linked, in_rank = self._evaluator.is_linked, self._model.isolate is False
         self._may_isolate = not (linked or in_rank)
@@ -74,7 +74,7 @@ class Supervisor:
         if route := next(self._routes, None):
             self._runner = ChildRunner(
                 route,
-                self._matrix,
+                self._node,
                 self._timeout,
                 self._model.program,
                 lambda: self._stopping,
@@ -88,15 +88,15 @@ class Supervisor:
         self._say(f"note: the model runs in the rank's process, where a crash ends the run: {why}")
 
     def start(self, order: Message) -> None:
-        self._matrix.window.sync()
+        self._node.window.sync()
         self._order, self._since = order, time.monotonic()
         if self._runner is None:
             self._runner = (InlineRunner if self._inline else ThreadRunner)(self._work_here)
         self._runner.start(order)
 
     def _work_here(self, message: Message) -> Message:
-        order = self._matrix.receive(message)
-        return self._stepper(order) + self._matrix.results(order)
+        order = self._node.receive(message)
+        return self._stepper(order) + self._node.results(order)
 
     def poll(self, timeout: float) -> Message | None:
         runner = self._runner
@@ -106,7 +106,7 @@ class Supervisor:
             reply = runner.poll(timeout)
             if reply is not None and isinstance(runner, ChildRunner):
                 if self._unchecked:
-                    self._check_copy(Reply.unpack(reply)[0], crashed=bool(runner.known))
+                    self._check_copy(unpack(reply)[0], crashed=bool(runner.known))
                 reply = runner.deliver(reply)
         except Unfit as unfit:
             self._reasons.append(str(unfit))
@@ -119,9 +119,9 @@ class Supervisor:
             if self._evaluator.is_linked and time.monotonic() - self._since > OVERDUE:
                 self._evaluator.hurry()  # Python calls watch the clock themselves.
             return None
-        self._matrix.window.sync()
+        self._node.window.sync()
         if self._may_isolate and not self.is_isolated and not self._stopping:
-            done = Reply.unpack(reply)[0]
+            done = unpack(reply)[0]
             if done.seconds > SLOW_CALL * done.tally.calls > 0 and not done.error:
                 self.isolate()
         return reply

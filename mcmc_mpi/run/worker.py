@@ -38,7 +38,7 @@ class Setup:
     """Starts the first file. Unless the model is inherited, a function that loads it follows."""
 
     header: Header
-    matrix: Shapes
+    state: Shapes
     capacity: int
     timed: bool
     restarts_often: bool
@@ -103,7 +103,7 @@ def _build(setup: Setup, model: Model, data: Arrays | None, log: CallLog, job: i
     given = None if model.data is None else as_named_tuple(data or {})
     evaluator = Evaluator(model, given, setup.capacity, link=False, log=log)
     thin = setup.header.settings["thin"]
-    workspace = JobFile(job, setup.matrix, thin).workspace
+    workspace = JobFile(job, setup.state, thin).workspace
     stepper = Stepper(build_sampler(model, setup.header), evaluator, workspace, thin)
     stepper.compile()
     if setup.one_thread:

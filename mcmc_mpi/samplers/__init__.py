@@ -8,11 +8,11 @@ if TYPE_CHECKING:
 
 DEFAULT_SAMPLER = "auto"
 SAMPLERS = {
-    "auto": ".auto.sampler:Auto",
+    "auto": ".auto:Auto",
     "ram": ".metropolis:RobustAdaptiveMetropolis",
     "mh": ".metropolis:Metropolis",
     "dream": ".dream:Dream",
-    "tempering": ".tempering.sampler:Tempering",
+    "tempering": ".tempering:Tempering",
 }
 
 

@@ -1,26 +1,26 @@
-"""What a sampler is: plain arrays of state, `advance` and `adapt`.
+"""What a sampler is: declared state, `advance` and `adapt`.
 
-A run is a series of rounds. Within a round the chains are independent and any rank may advance
+A run is a series of rounds. Within a round the chains are independent, and any rank may advance
 any of them, by any number of steps at a time. Between rounds, rank 0 adapts. So that the draws
-depend on the seed alone, and a checkpoint is just `State`:
+depend on the seed alone, and a checkpoint is just the state:
 
-- All that changes lives in `State`, in arrays whose shapes never change, and nothing on `self`.
+- All that changes lives in the state, and nothing on `self`.
 - A chain's bits do not depend on the other chains in its pack, or on where stretches end.
 - `advance` draws from the chain's own stream, and `adapt` from `keyed_generator`.
+- The size of a batch follows from the settings and the draws, never from the ranks.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, NamedTuple, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-from mcmc_mpi.arrays import Arrays, Floats, Ints
+from mcmc_mpi.arrays import Floats, Words
 from mcmc_mpi.findings import Report
 from mcmc_mpi.lanes.jit import inline
+from mcmc_mpi.lanes.streams import STREAM_WORDS
 from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.model.target import Target
+from mcmc_mpi.samplers.state import Record, Records, State
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,55 @@ class Problem:
     def dimensions(self) -> int:
         return len(self.priors)
 
+    @property
+    def improper(self) -> str | None:
+        """The first parameter whose prior is."""
+        proper = self.priors.proper
+        return None if proper.all() else self.names[int(proper.argmin())]
 
-@dataclass
-class State:
-    """The run adds to `chains`: stream (4), x (d), log_prior, log_likelihood and derived (m)."""
 
-    chains: Arrays  # A row for each chain. It travels with the chain, so keep it small.
-    shared: Arrays = field(default_factory=dict)  # Frozen within a round; every rank reads it.
-    private: Arrays = field(default_factory=dict)  # Only `adapt` and `report` see it.
+class Point(Record):
+    """The densities at one point. At inverse temperature b, the target is
+    prior * likelihood^b * reference^(1 - b).
+    """
+
+    log_prior: float
+    log_likelihood: float
+    log_jacobian: float  # Of the map from the coordinates z in which moves work.
+    log_reference: float
+    log_base: float  # Of the density under which a move is reversible,
+    base_number: int  # and which one that is. 0 if it is out of date.
+
+
+class Walkers(NamedTuple):
+    """Where the chains are. Each has a point on every rung, and its draws are those of rung 0."""
+
+    stream: Annotated[Words, "chain", STREAM_WORDS]
+    x: Annotated[Floats, "chain", "rung", "d"]
+    point: Annotated[Records, Point, "chain", "rung"]
+    derived: Annotated[Floats, "chain", "rung", "derived"]
+
+    def log_density(self) -> Floats:
+        density: Floats = self.point.log_prior[:, 0] + self.point.log_likelihood[:, 0]
+        return density
+
+    def values(self) -> "Values":
+        """Views of rung 0."""
+        point = self.point[:, 0]
+        return Values(point.log_prior, point.log_likelihood, self.derived[:, 0])
+
+
+class Values(NamedTuple):
+    """What the model gave, with a row for each point."""
+
+    log_prior: Floats
+    log_likelihood: Floats  # Never NaN.
+    derived: Floats
+
+
+class Evaluate(Protocol):
+    def __call__(self, points: Floats, *, derived: bool = False) -> Values:
+        """Deal a batch of (n, d) points to all ranks. One that starts with NaN costs no call."""
 
 
 class Round(NamedTuple):
@@ -82,64 +123,43 @@ def copy(source: Floats, destination: Floats) -> None:
         destination[index] = source[index]
 
 
-def log_density(chains: Arrays) -> Floats:
-    density: Floats = chains["log_prior"] + chains["log_likelihood"]
-    return density
-
-
-def restart(chains: Arrays, which: NDArray[np.bool_], donors: Ints, *also: str) -> None:
-    """Move some chains to their donors' points. They keep their own streams, and so part again."""
-    for name in "x", "log_prior", "log_likelihood", "derived", *also:
-        chains[name][which] = chains[name][donors]
-
-
-def far_below(density: Floats, best: float, dimensions: int) -> NDArray[np.bool_]:
-    """Which log densities lie so far below the best that they hold no posterior mass."""
-    return density < best - (30 + 5 * dimensions)
-
-
-def note_arrival(arrival: Floats, chains: Arrays, steps: int) -> None:
-    """Call as each kept round begins. `arrival` is (rounds, 3) and remembers the first ones."""
-    density = log_density(chains)
-    for row in np.flatnonzero(arrival[:, 0] == 0)[:1]:
-        arrival[row] = steps, density.min(), density.mean()
-
-
-def arrival_warnings(arrival: Floats, chains: Arrays, kept_steps: float) -> list[str]:
-    """R-hat overlooks a few wild first draws, which can still spoil a mean or a variance."""
-    steps, lowest, mean = arrival[arrival[:, 0] > 0].T
-    usual = float(np.median(log_density(chains)))
-    wild = far_below(lowest, usual, chains["x"].shape[1])
-    # In a normal posterior, this much lost log density adds at most 5% to a variance.
-    if (steps * (usual - mean))[wild].sum() <= 0.025 * kept_steps:
-        return []
-    return [
-        "Warm-up ended before the chains had reached the posterior, and their first draws distort "
-        "it. Start again with a longer --warmup."
-    ]
-
-
 class Sampler(ABC):
-    """Built on every rank. The constructor raises `InputError` for a problem it cannot take."""
+    """Built on every rank. The constructor raises `InputError` for a problem it cannot take.
 
+    Most are a `MoveSampler`. Only one with a kernel of its own starts from here.
+    """
+
+    parts: ClassVar[tuple[type, ...]] = ()  # Of the state, besides `Walkers`; see `state`.
+    private: ClassVar[tuple[type, ...]] = ()  # Parts that only `adapt` and `report` see.
     options: ClassVar[tuple[str, ...]] = ()  # Which of `scale` and `target_acceptance` it uses.
     roams: ClassVar[bool] = False  # Whether it calls the model all over the priors.
+    asks_for_calls: ClassVar[bool] = False  # Whether it is a `MoveSampler`, without importing one.
+    works_ahead: ClassVar[bool] = False  # Whether a chain can keep several ranks busy.
     pack: int = 16  # The chains to advance together when the model is compiled.
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.warmup = problem.warmup  # For the progress bar; None where it is not known ahead.
 
-    @abstractmethod
+    def sizes(self) -> dict[str, int]:
+        """The length of each axis that the parts name."""
+        problem = self.problem
+        return {
+            "chain": problem.chains,
+            "rung": 1,
+            "d": problem.dimensions,
+            "derived": problem.derived_size,
+        }
+
     def allocate(self) -> State:
-        """The sampler's own arrays, from `np.zeros`, which costs no memory until written."""
+        return State.zeros((Walkers, *self.parts), self.private, self.sizes())
 
     @abstractmethod
     def start(self, state: State) -> Round:
-        """On rank 0, once every chain has a point of finite density."""
+        """On rank 0, once every chain has a point of finite density on rung 0."""
 
     @abstractmethod
-    def advance(self, chains: Arrays, shared: Arrays, target: Target, stretch: Stretch) -> None:
+    def advance(self, state: State, target: Target, stretch: Stretch) -> None:
         """Move a pack of chains, in place, in a kernel that releases the GIL.
 
         The kernel returns at once when `out_of_time` is true before a step, or `evaluate` false.
@@ -147,12 +167,12 @@ class Sampler(ABC):
         """
 
     @abstractmethod
-    def adapt(self, state: State, step: int) -> Round:
-        """On rank 0, when every chain has taken `step` steps. It may change any of the state."""
+    def adapt(self, state: State, step: int, evaluate: Evaluate) -> Round:
+        """On rank 0, when every chain has taken `step` steps. It may change any of the state.
+
+        After a kill it runs again from the same state, and `evaluate` knows the finished calls.
+        """
 
     @abstractmethod
     def report(self, state: State, kept_steps: float) -> Report:
         """Change nothing. `kept_steps` is a chain's mean number of steps after warm-up, or 0."""
-
-    def per_chain(self, *shape: int) -> Floats:
-        return np.zeros((self.problem.chains, *shape))

@@ -1,11 +1,11 @@
 """Random-walk Metropolis (`mh`) and its robust adaptive form (`ram`; Vihola, 2012)."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays, Floats, Words
+from mcmc_mpi.arrays import Floats, Words
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.findings import Report
 from mcmc_mpi.lanes.elementary import exp, log
@@ -20,20 +20,28 @@ from mcmc_mpi.lanes.streams import (
 )
 from mcmc_mpi.lanes.vector import WIDTH, Lanes, fma, load, select, spread, sqrt, store
 from mcmc_mpi.model.target import Target, evaluate, out_of_time
+from mcmc_mpi.samplers.adaptation.rescue import rescue
 from mcmc_mpi.samplers.contract import (
+    Evaluate,
     Problem,
     Round,
     Sampler,
-    State,
     Stretch,
+    Walkers,
     copy,
-    far_below,
     keep,
-    log_density,
-    restart,
 )
+from mcmc_mpi.samplers.state import State
 
 DEFAULT_ACCEPTANCE = 0.234
+
+
+class Walk(NamedTuple):
+    # The proposal's Cholesky factor L D: row by row, with D on unit L's diagonal.
+    factor: Annotated[Floats, "chain", "triangle"]
+    # The normals of the coming step, drawn ahead so that one pass does both jobs.
+    noise: Annotated[Floats, "chain", "d"]
+    accepted: Annotated[Floats, "chain"]
 
 
 class Pack(NamedTuple):
@@ -43,8 +51,8 @@ class Pack(NamedTuple):
     x: Floats
     log_prior: Floats
     log_likelihood: Floats
-    factor: Floats  # The proposal's Cholesky factor L D: row by row, D on unit L's diagonal.
-    noise: Floats  # The normals of the coming step, drawn ahead so that one pass does both jobs.
+    factor: Floats
+    noise: Floats
     accepted: Floats
 
 
@@ -58,6 +66,7 @@ class Work(NamedTuple):
 
 class Metropolis(Sampler):
     options: ClassVar[tuple[str, ...]] = ("scale", "target_acceptance")
+    parts = (Walk,)
     adaptive = False
 
     def __init__(self, problem: Problem) -> None:
@@ -71,22 +80,16 @@ class Metropolis(Sampler):
         # Blocks hide each other's latency, as long as they fit the first-level cache together.
         self.pack = WIDTH * next(n for n in (8, 4, 2, 1) if n == 1 or n * (d * d + 8 * d) <= 750)
 
-    def allocate(self) -> State:
+    def sizes(self) -> dict[str, int]:
         d = self.problem.dimensions
-        return State(
-            {
-                "factor": self.per_chain(d * (d + 1) // 2),
-                "noise": self.per_chain(d),
-                "accepted": self.per_chain(),
-            }
-        )
+        return super().sizes() | {"triangle": d * (d + 1) // 2}
 
     def start(self, state: State) -> Round:
         problem, d = self.problem, self.problem.dimensions
         default = problem.priors.widths() * np.where(problem.priors.proper, 0.1, 1) / math.sqrt(d)
         diagonal = np.cumsum(np.arange(1, d + 1)) - 1
-        state.chains["factor"][:, diagonal] = problem.scale or default
-        keyed_generator(problem.seed, 0).standard_normal(out=state.chains["noise"])
+        state[Walk].factor[:, diagonal] = problem.scale or default
+        keyed_generator(problem.seed, 0).standard_normal(out=state[Walk].noise)
         return self._round_from(0)
 
     def _round_from(self, step: int) -> Round:
@@ -94,34 +97,30 @@ class Metropolis(Sampler):
         end = next((end for end in [*ends, self.warmup] if end > step), None)
         return Round(None, keep=True) if end is None else Round(end - step, keep=False)
 
-    def advance(self, chains: Arrays, shared: Arrays, target: Target, stretch: Stretch) -> None:
-        pack = Pack(*(to_lanes(chains[name]) for name in Pack._fields))
+    def advance(self, state: State, target: Target, stretch: Stretch) -> None:
+        walkers = state[Walkers]
+        log_prior, log_likelihood, derived = walkers.values()
+        rows = walkers.stream, walkers.x, log_prior, log_likelihood, *state[Walk]
+        pack = Pack(*map(to_lanes, rows))
         d = self.problem.dimensions
         shapes = pack.x.shape, (d + 1, WIDTH), (d, 3, WIDTH), (WIDTH,), (WIDTH,)
         work = Work(*(aligned_zeros(shape) for shape in shapes))
         adapting = self.adaptive and (self.warmup == 0 or stretch.step < self.warmup)
-        _advance(pack, chains["derived"], work, target, stretch, adapting, self.acceptance)
-        for name, lanes in zip(Pack._fields, pack, strict=True):
-            from_lanes(lanes, chains[name])
+        _advance(pack, derived, work, target, stretch, adapting, self.acceptance)
+        for lanes, row in zip(pack, rows, strict=True):
+            from_lanes(lanes, row)
 
-    def adapt(self, state: State, step: int) -> Round:
+    def adapt(self, state: State, step: int, evaluate: Evaluate) -> Round:
+        walk = state[Walk]
         if step < self.warmup:
-            self._rescue_stragglers(state.chains, step)
-        state.chains["accepted"][:] = 0
+            rescue(state[Walkers], keyed_generator(self.problem.seed, step), walk.factor)
+        walk.accepted[:] = 0
         return self._round_from(step)
-
-    def _rescue_stragglers(self, chains: Arrays, step: int) -> None:
-        """Restart chains that sit so far below the best that they hold no posterior mass."""
-        density = log_density(chains)
-        behind = far_below(density, density.max(), self.problem.dimensions)
-        generator = keyed_generator(self.problem.seed, step)
-        donors = generator.choice(np.flatnonzero(~behind), behind.sum())
-        restart(chains, behind, donors, "factor")
 
     def report(self, state: State, kept_steps: float) -> Report:
         report = Report()
         if kept_steps:
-            rate = float(state.chains["accepted"].mean()) / kept_steps
+            rate = float(state[Walk].accepted.mean()) / kept_steps
             report.statistics["acceptance"] = rate
             if not self.adaptive and not 0.5 < rate / self.acceptance < 2:
                 change = "larger" if rate > self.acceptance else "smaller"

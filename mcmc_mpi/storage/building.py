@@ -125,5 +125,6 @@ def file_size(header: Header, draws: int) -> int:
     """A little over the truth: chunks overhang the last draw, and each is listed four times."""
     overhang = min(draws // 8 + 64, draws, block_length(header.draw_bytes))
     listed = 100 * sum(map(math.prod, chunk_grids(header, draws))) + 4096 * len(header.variables)
-    fixed = 2 * (header.state_bytes + header.status_bytes) + 200 * header.chains + 2**17
+    fixed = 2 * (header.state_bytes + header.status_bytes) + 2**17
+    fixed += 200 * max(header.chains, header.ranks)
     return (draws + overhang) * (header.draw_bytes + 16) + listed + fixed

@@ -11,7 +11,7 @@ from mcmc_mpi.errors import RunError
 from mcmc_mpi.storage.chunks import Variable
 from mcmc_mpi.storage.content import Checkpoint
 from mcmc_mpi.storage.index import PREAMBLE, Index
-from mcmc_mpi.storage.layout import LOG_DENSITY, WORK, seal_type
+from mcmc_mpi.storage.layout import LOG_DENSITY, seal_type
 from mcmc_mpi.storage.medium import Damaged, Medium, as_bytes, checksum, running_checksum
 from mcmc_mpi.storage.status import Status
 
@@ -30,7 +30,7 @@ class Format2:
         self.header, self.capacity, self.origin = index.header, index.capacity, index.origin
         self.variables = variables or index.variables(medium)
         in_a_block = sum(variable.tail.size for variable in self.variables.values())
-        self._seal = np.zeros((), seal_type(self.header.chains, in_a_block))
+        self._seal = np.zeros((), seal_type(self.header, in_a_block))
         self.status, self.commits = Status(), 0
         self._preamble = b""
         self._last_seal = 0, b""  # Its place and its checksum.
@@ -109,7 +109,11 @@ class Format2:
         return np.ndarray(shape, kind, raw)
 
     def work(self) -> Arrays:
-        return dict(zip(WORK, self._seal["work"].copy(), strict=True))
+        return {name: row.copy() for name, row in self._work_rows().items()}
+
+    def _work_rows(self) -> Arrays:
+        rows = zip(self.header.work_lengths.items(), self._seal["work"], strict=True)
+        return {name: row[:length] for (name, length), row in rows}
 
     def kept(self) -> Ints:
         return np.array(self._seal["kept"], np.int64)
@@ -160,7 +164,7 @@ class Format2:
                 medium.write(piece, self._slot("state", slot)[0] + done)
             done += len(piece)
         self._note_checksums()
-        for row, name in zip(seal["work"], WORK, strict=True):
+        for name, row in self._work_rows().items():
             row[:] = checkpoint.work.get(name, 0)
             medium.write(row, self.index.places[name][0])
         seal["draws"] = final = min(variable.final for variable in self.variables.values())

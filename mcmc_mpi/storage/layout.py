@@ -26,7 +26,7 @@ CHUNK_VALUES = 2**15
 
 @dataclass
 class Header:
-    """What never changes in a run."""
+    """What only rebuilding the file can change."""
 
     settings: dict[str, Any]
     model: dict[str, Any]  # `Model.describe`, and a fingerprint of each piece of data.
@@ -34,10 +34,15 @@ class Header:
     versions: dict[str, str]
     slurm_job: str | None = None
     slurm_array: str | None = None
+    ranks: int = 0  # The most that have worked on it, where those are more than the chains.
 
     @property
     def chains(self) -> int:
         return int(self.settings["chains"])
+
+    @property
+    def work_lengths(self) -> dict[str, int]:
+        return {n: max(self.chains, self.ranks * n.startswith("rank")) for n in WORK}
 
     @functools.cached_property
     def parameters(self) -> dict[str, tuple[int, ...]]:
@@ -168,18 +173,20 @@ def _lay_out_run(
     slot = scales.numbered(run, "slot", 2)
     reserve_bytes("status", header.status_bytes, slot)
     reserve_bytes("index_copy", index_bytes)
-    reserve_bytes("seal", seal_type(header.chains, in_a_block).itemsize, slot)
+    reserve_bytes("seal", seal_type(header, in_a_block).itemsize, slot)
     reserve_bytes("checksums", 8 * chunks)
     reserve_bytes("state", max(1, header.state_bytes), slot)
-    # No more ranks work than there are chains.
-    each = {name: scales.numbered(run, name, header.chains) for name in ("rank", "chain")}
-    for name in WORK:
-        scales.attach(reserve(name, (header.chains,), "<f8"), [each[name.split("_")[0]]])
+    lengths = header.work_lengths
+    each = {
+        name: scales.numbered(run, name, lengths[f"{name}_seconds"]) for name in ("rank", "chain")
+    }
+    for name, length in lengths.items():
+        scales.attach(reserve(name, (length,), "<f8"), [each[name.split("_")[0]]])
     run.attrs["header"] = text
     run.attrs["seed"] = str(header.settings["seed"])
 
 
-def seal_type(chains: int, chunks_in_a_block: int) -> np.dtype[np.void]:
+def seal_type(header: Header, chunks_in_a_block: int) -> np.dtype[np.void]:
     """What vouches for one save."""
     return np.dtype(
         [
@@ -189,8 +196,8 @@ def seal_type(chains: int, chunks_in_a_block: int) -> np.dtype[np.void]:
             ("status", "<u8"),
             ("state", "<u8"),
             ("ahead", "<u8"),  # Of the draws that only some chains have.
-            ("kept", "<i8", (chains,)),
-            ("work", "<f8", (len(WORK), chains)),
+            ("kept", "<i8", (header.chains,)),
+            ("work", "<f8", (len(WORK), max(header.work_lengths.values()))),
             ("tails", "<u8", (chunks_in_a_block,)),  # Of the chunks that are partly filled.
         ]
     )

@@ -60,6 +60,16 @@ class Writer:
         return 0 if self._content is None else self._content.capacity
 
     @property
+    def origin(self) -> str:
+        assert self._content is not None
+        return self._content.origin
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the file has another header, and so must be rebuilt before anything is saved."""
+        return self._content is not None and self._content.header != self.header
+
+    @property
     def busy(self) -> bool:
         return self._syncing is not None and not self._syncing.done()
 
@@ -86,7 +96,7 @@ class Writer:
         assert old is not None
         if not isinstance(old, Format2):
             checkpoint = Checkpoint(old.status, old.state(), old.work(), old.kept())
-            self.rebuild(old.capacity, checkpoint, lambda: None)
+            self.rebuild(old.capacity, checkpoint, lambda: None, header=old.header)
         assert isinstance(self._content, Format2)
         return self._content
 
@@ -182,6 +192,7 @@ class Writer:
         checkpoint: Checkpoint,
         poll: Callable[[], None],
         source: Read | None = None,
+        header: Header | None = None,
     ) -> None:
         """Replace the file, in one step, by one with room for `capacity` draws per chain.
 
@@ -192,7 +203,7 @@ class Writer:
         if isinstance(old, Format2):
             self.wait()
         origin = secrets.token_hex(8) if old is None else old.origin
-        header = self.header if self._claim else self.header.without_state()
+        header = header or (self.header if self._claim else self.header.without_state())
         source = source or (old.read if old else None)
         kept = checkpoint.draws_by_chain(header.chains)
         with self._reporting(), self._new_stream(capacity) as stream:

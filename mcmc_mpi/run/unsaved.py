@@ -1,0 +1,68 @@
+"""Keeps finished calls in the journal, until a save holds what was made of them."""
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.run.ledger import Ledger
+from mcmc_mpi.storage.journal import Journal
+
+_SLACK = 2**24  # Bytes that the journal may hold beyond what is needed.
+
+
+class UnsavedCalls:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._journal: Journal | None = None
+        self._in_use = False  # Whether the ledger lacks some of the journal's calls.
+        self._has_missed = False
+
+    def open(self) -> None:
+        """Once the run has a file. The journal of any other is removed."""
+        writer, d = self._ledger.writer, self._ledger.walkers.x.shape[2]
+        if self._journal is None and writer.path is not None and writer.exists:
+            self._journal = Journal(writer.path, writer.origin, d)
+
+    @property
+    def can_recall(self) -> bool:
+        return self._journal is not None and self._journal.has_recalled
+
+    def recall(self, points: Floats, width: int) -> Floats | None:
+        assert self._journal is not None
+        found = self._journal.recall(points, width)
+        self._in_use, self._has_missed = True, self._has_missed or found is None
+        return found
+
+    def add(self, points: Floats, outcomes: Floats) -> None:
+        ledger = self._ledger
+        if ledger.may_save and ledger.writer.path is not None:
+            if not ledger.writer.exists:
+                ledger.save()
+            self.open()
+            assert self._journal is not None
+            self._journal.add(points, outcomes)
+            self._in_use = True
+
+    def is_longer_than(self, size: int) -> bool:
+        return self._journal is not None and self._journal.size > size + _SLACK
+
+    def keep_only(self, calls: list[Floats]) -> None:
+        """Save the ledger, which must have all the others."""
+        assert self._journal is not None
+        self._ledger.save()
+        self._ledger.writer.wait()
+        self._journal.keep_only(calls)
+
+    def settle(self) -> None:
+        """The ledger now has every call so far."""
+        if self._journal is not None and self._has_missed:
+            self._journal.forget_recalled()  # The run has passed the place where it was stopped.
+        self._in_use = False
+
+    def close(self, *, saved: bool) -> None:
+        """`saved` says that the file holds the ledger as it stands."""
+        if saved:
+            self.open()
+        if self._journal is not None:
+            if saved and self._ledger.status.complete:
+                self._journal.forget_recalled()
+            if (saved and not self._in_use) or not self._ledger.writer.exists:
+                self._journal.keep_only([])
+            self._journal.close()

@@ -1,0 +1,1 @@
+"""What happens between rounds. Each part stands once, for every sampler."""

@@ -1,0 +1,1 @@
+"""Regressions on the values that the model has given."""

@@ -1,0 +1,1 @@
+"""One file for each move. `contract` says what a move is."""

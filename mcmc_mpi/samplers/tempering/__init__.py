@@ -1,1 +1,0 @@
-"""Non-reversible parallel tempering from the prior to the posterior (Syed and others, 2022)."""

@@ -1,0 +1,96 @@
+"""The numbers that shape warm-up, each with its reason. None can make a kernel inexact.
+
+d is the number of parameters. The limits of the checks stand with the checks, and the numbers
+inside one fit or one move stand there.
+"""
+
+from typing import NamedTuple
+
+
+class Linear(NamedTuple):
+    """A number that grows with the parameters."""
+
+    base: float
+    each: float
+
+    def __call__(self, d: int) -> float:
+        return self.base + self.each * d
+
+
+# Every sampler
+
+FAR_BELOW = Linear(30, 5)  # Nats under the best chain at which another holds no posterior mass.
+
+# Moves on a mixture
+
+LOCAL_SIZES = 0.75, 0.5, 0.3, 0.17, 0.09, 0.04, 0.012, 0.002  # Down to a poor fit's finest detail.
+# The least share of independent draws, which give the evidence, and then of each local size.
+# Those free a chain that is stuck where the mixture is thin.
+LEAST_SHARES = 0.1, 0.03, 0.03, 0.02, 0.01, 0.01, 0.005, 0.005, 0.005
+LEAST_LEARNING_SHARE = 0.015  # Enough tries in a round to measure each size.
+TRAINING_BONUS = 2.0  # An independent draw in warm-up also trains the mixture,
+EVIDENCE_BONUS = 1.2  # and one after it sharpens the evidence.
+GREED = 3  # Shares go by this power of the progress, which favours the best without trusting it.
+CALLS_AT_ONCE = 128  # That the chains should offer: twice 64 ranks, so uneven calls balance.
+LONGEST_BLOCK = 4  # Longer blocks of local steps explore too little.
+BLOCK_LOSS = 0.05  # The share of the progress that blocks may cost.
+WIDE_SHARE = 0.04, 0.12  # Of the heavy-tailed component, for a perfect fit and for a poor one.
+EVENNESS = 0.3, 0.1  # How far small components are favoured while learning, and afterwards.
+
+# The rounds of `auto`
+
+ROUND_CALLS = Linear(250, 45)  # About what refitting a component needs,
+MOST_ROUND_CALLS = 3_072  # up to what a round's trail holds.
+SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
+ROUND_GROWTH = 0.4  # A round's least share of the calls since annealing, so that fits stay few.
+SLOW_RATE = 0.1  # Independent draws a call, under which rounds stretch,
+LONGEST_STRETCH = 3  # by at most this factor.
+ROUNDS_REMEMBERED = 8  # Older proposals were too poor to add much.
+ANNEALING_SAMPLE = Linear(40, 10)  # Independent draws that a cooling step should leave,
+ANNEALING_SHARES = 0.25, 0.6  # within these shares of the sample.
+ENOUGH_DRAWS = Linear(300, 40)  # Independent ones, to fit a posterior that a mixture suits.
+GOOD_RATE = 0.7  # Independent draws a call, or acceptance, that leaves nothing to gain.
+USUAL_ESS = 8_000  # A round must save its own calls in a run of this length.
+MOST_FITTING_CALLS = Linear(20_000, 3_000)  # After these, more fitting has not been seen to help.
+MOST_ROUNDS = 400  # Annealing across all the range of a float takes fewer.
+MANY_DIMENSIONS = 12  # Beyond these, values teach a Gaussian faster than draws do.
+NEARLY_EXACT = 0.5  # Nats of error within which a quadratic replaces annealing.
+
+# The search for other modes
+
+SEARCH_DIMENSIONS = 20  # In more, draws from the priors hardly ever fall on another slope.
+SEARCH_AFTER = Linear(100, 20)  # Independent draws, by which the known modes have a shape.
+SCOUTS = 16, 256  # The least and the most that climb at once. Between those, one for each chain.
+CLIMB_ITERATIONS = 12  # A quasi-Newton climb has by then reached the peak's neighbourhood.
+OUTSIDE = Linear(25, 3)  # The squared distance beyond which a component has no mass.
+UNCOVERED = 7.0  # Nats by which a new peak's ratio to the mixture exceeds that of the chains.
+TOO_LOW = 3.0  # Nats under the chains' usual density, at which a peak is of no interest.
+VALLEY = 8.0  # Nats under that density, somewhere between two separate modes.
+LEAST_MASS = 1e-3  # Of a new mode by Laplace's estimate, beside the known ones.
+PATIENCE = 3  # Fruitless searches in a row that end it, once there are several modes.
+MOST_SEARCHES = 10
+
+# The ladder of `tempering`
+
+RUNG_OVERLAP = 0.45  # The share of a rung's sample that serves the next. About half of swaps pass.
+REFUSED_SWAPS = 0.5  # Gives the most round trips for a call.
+WORST_REFUSED = 0.7, 0.85  # At which rungs are respaced in warm-up, and after it.
+GROWTH_CALLS = Linear(150, 30)  # For each new rung: enough for a rough fit.
+MOST_GROWTH_ROUNDS = 600
+LADDER_CALLS = Linear(600, 60)  # On each rung, in the first round of the whole ladder,
+LADDER_STEPS = Linear(30, 6)  # in at least so many steps, so that states travel along it.
+LADDER_GROWTH = 1.15  # Of a round in warm-up. Later ones double.
+LADDER_SCOUTS = 64
+SEARCH_ROUNDS = 5, 8  # With up to 5 parameters, and with more, where basins are harder to hit.
+CALM_ROUNDS = 2  # Without a new mode, a new spacing or a drift, which end warm-up.
+MOST_LADDER_ROUNDS = 20
+
+# The archive of `dream`
+
+ARCHIVE_ROUNDS = 8  # It then holds about the later half of the run.
+OPENING_STEPS = Linear(0, 20)  # Of nudges alone, in which each chain climbs its own mode.
+MOST_DREAM_STEPS = Linear(20_000, 2_000)
+DREAM_GROWTH = 1.02, 1.1, 1.2  # Of a round while the chains climb, in later warm-up, and after it.
+JUMP_SHARES = 0.82, 0.1, 0.08  # Of evolution, leaps and snooker jumps, as they were published.
+NUDGE_SHARES = 0.15, 0.02  # In warm-up, where they learn their sizes, and after it.
+ALIKE = 0.25  # The archive's halves agree when their quantiles do within this share of the width.
