@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import psutil
@@ -19,6 +19,12 @@ _SET_PARENT_DEATH_SIGNAL, _SET_NAME, _SET_CHILD_SUBREAPER = 1, 15, 36
 def is_stop_signal(returncode: object) -> bool:
     """Whether a program, or a shell around it, was ended by a signal that also stops a run."""
     return any(returncode in (-number, 128 + number) for number in STOP_SIGNALS)
+
+
+def ignore_stop_signals() -> None:
+    """SLURM may signal twice, which must not replace the status while MPI shuts down."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _prctl(option: int, value: int | bytes) -> None:
@@ -66,6 +72,31 @@ def end_descendants(spared: Iterable[psutil.Process] = ()) -> None:
     while killed := kill_all(descendants() - spared):
         # One that is stuck in the kernel, as on a dead file server, must not hold this up.
         spared.update(psutil.wait_procs(killed, timeout=1)[1])
+
+
+def files_in_use(pid: int) -> set[str]:
+    """The paths that a process has mapped or open. Linux only."""
+    paths = set()
+    with contextlib.suppress(OSError):
+        with open(f"/proc/{pid}/maps", "rb") as maps:
+            paths = {os.fsdecode(line.split(maxsplit=5)[-1].rstrip()) for line in maps}
+        for file in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):  # It has been closed since.
+                paths.add(os.readlink(f"/proc/{pid}/fd/{file}"))
+    return paths
+
+
+@contextlib.contextmanager
+def silence() -> Iterator[None]:
+    """Drops what Python and compiled code print."""
+    with open(os.devnull, "w", errors="replace") as nowhere, contextlib.ExitStack() as undo:
+        for stream in 1, 2:
+            usual = os.dup(stream)
+            undo.callback(os.close, usual)
+            undo.callback(os.dup2, usual, stream)
+            os.dup2(nowhere.fileno(), stream)
+        undo.callback(lambda: (sys.stdout.flush(), sys.stderr.flush()))
+        yield
 
 
 def memory_file() -> IO[bytes]:

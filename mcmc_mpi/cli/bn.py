@@ -5,13 +5,22 @@ from collections.abc import Callable
 
 from mcmc_mpi.cli import bn_console
 from mcmc_mpi.cli.parser import Parser
+from mcmc_mpi.run.settings import worker_count
 
 
 def main(arguments: list[str], adjust: Callable[[argparse.Namespace], None] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if adjust:
         adjust(options)
+    if (workers := worker_count(getattr(options, "workers", None))) > 1:
+        from mcmc_mpi.cli.relaunch import relaunch
+        from mcmc_mpi.parallel import local_rank
+
+        if not local_rank.is_local_rank():
+            return relaunch(workers, ["bn", *arguments], None, resumable=False)
     with bn_console.command():
+        if workers > 1:
+            local_rank.accept_signals()
         from mcmc_mpi.cli import bn_commands
 
         getattr(bn_commands, options.command)(options)
@@ -66,6 +75,7 @@ def _parser() -> Parser:
             help="what a number in a cell is: a state's value (default), or its position from 0",
         )
         own.add_argument("-o", "--output", metavar="OUT.csv", help="default: standard output")
+    batch.add_argument("--workers", metavar="N", help="use N cores, without a launcher")
     batch.add_argument(
         "--on-impossible", choices=["stop", "nan"], default="stop", help="default: stop"
     )

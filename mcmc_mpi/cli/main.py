@@ -17,8 +17,8 @@ from mcmc_mpi.parallel import launcher
 _NAMES = ("names", "target", "evidence", "soft", "keep", "sequence")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    began = time.monotonic()
+def main(arguments: Sequence[str] | None = None, began: float | None = None) -> int:
+    began = time.monotonic() if began is None else began
     launcher.default_to_one_thread()
     _print_any_name()
     arguments = _in_full(sys.argv[1:] if arguments is None else arguments)
@@ -118,7 +118,7 @@ def _dispatch(arguments: list[str], began: float) -> int:
     if (command := options.pop("command")) == "run":
         from mcmc_mpi.cli.run import run
 
-        return run(options, began)
+        return run(options, arguments, began)
     from mcmc_mpi.cli import results
 
     status: int = getattr(results, command)(**options)

@@ -14,6 +14,7 @@ Exit status: 0 finished, 1 the model or the run failed, 2 bad usage or input,
 3 reached the cap without converging, 75 stopped early (run it again to go on).
 """
 _RUN_OPTIONS = (
+    ("--workers", "N", "use N cores of this machine, without a launcher; the draws are the same"),
     ("--sampler", "NAME", f"{', '.join(SAMPLERS)} (default: {DEFAULT_SAMPLER})"),
     ("--chains", "N", f"default: {DEFAULT_CHAINS}, whatever the number of ranks"),
     ("--draws", "N", "draws to keep per chain; with --ess, the cap. A larger number extends a run"),

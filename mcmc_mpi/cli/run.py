@@ -6,13 +6,12 @@ import faulthandler
 import functools
 import gc
 import re
-import signal
 from typing import TYPE_CHECKING, Any
 
 from mcmc_mpi.parallel.connection import connect
 from mcmc_mpi.parallel.exits import ExitGuard
 from mcmc_mpi.parallel.world import World
-from mcmc_mpi.processes import STOP_SIGNALS
+from mcmc_mpi.processes import ignore_stop_signals
 from mcmc_mpi.run.interrupts import Interrupts
 from mcmc_mpi.run.paths import working_folder
 from mcmc_mpi.run.settings import Settings
@@ -25,7 +24,7 @@ NOT_CONVERGED = 3
 _NUMBERS = re.compile(r"[-+.,\deE ]+")
 
 
-def run(options: dict[str, Any], began: float) -> int:
+def run(options: dict[str, Any], arguments: list[str], began: float) -> int:
     spec = options.pop("model")
     if options["scale"]:
         # argparse gives --scale a model's name that follows it.
@@ -38,12 +37,20 @@ def run(options: dict[str, Any], began: float) -> int:
         options["scale"] = ",".join(options["scale"]).replace(",", " ").split()
     spec = spec or "banana"
     settings = Settings.checked(options)  # Refuse at once, before the slow imports.
-    atexit.register(_ignore_stop_signals)
+    atexit.register(ignore_stop_signals)
+    if (workers := settings.workers or 1) > 1:
+        from mcmc_mpi.cli.relaunch import relaunch
+        from mcmc_mpi.parallel import local_rank
+
+        if not local_rank.is_local_rank():
+            return relaunch(workers, arguments, began, resumable=True)
     if not faulthandler.is_enabled():
         faulthandler.enable(2, all_threads=False)  # Names a crash in a compiled model.
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(working_folder())
         interrupts, guard = stack.enter_context(Interrupts(began)), stack.enter_context(ExitGuard())
+        if workers > 1:
+            local_rank.accept_signals()
         if isinstance(settings.max_time, float):
             interrupts.limit_time(settings.max_time)
         # The model comes first: its process can be forked only before MPI starts.
@@ -88,9 +95,3 @@ def _show(result: "Result | None") -> None:
     if result is not None:
         with contextlib.suppress(BrokenPipeError):  # The run's status matters more.
             print(result.summary(), flush=True)
-
-
-def _ignore_stop_signals() -> None:
-    """SLURM may signal twice, which must not replace the status while MPI shuts down."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)

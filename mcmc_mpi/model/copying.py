@@ -9,6 +9,7 @@ import contextlib
 import copy
 import functools
 import importlib.util
+import linecache
 import os
 import pickle
 import sys
@@ -137,6 +138,7 @@ def _write_copy(model: Model, by_value: set[str], file: IO[bytes]) -> bool:
         pickler.dump(variables_of(pickler.imported, skipped=by_value))
         pickler.dump(list(pickler.defined))
     pickle.dump(_interpreter(by_value), file)
+    pickle.dump(_cells(), file)
     return pickler.self_contained
 
 
@@ -154,6 +156,12 @@ def _interpreter(by_value: set[str]) -> tuple[int, list[Any], dict[str, dict[str
     return sys.getrecursionlimit(), filters, origins
 
 
+def _cells() -> dict[str, Any]:
+    """Source that is in no file, as a notebook's. Tracebacks and fingerprints need it."""
+    entries: dict[str, Any] = dict(linecache.cache)
+    return {name: entry for name, entry in entries.items() if entry[1:2] == (None,)}
+
+
 def _is_stateless(module: str) -> bool:
     return module.partition(".")[0] in _STATELESS and not is_users(module)
 
@@ -166,6 +174,7 @@ def _read_copy(file: IO[bytes]) -> Model:
         module = sys.modules.setdefault(thing.__module__, ModuleType(thing.__module__))
         setattr(module, thing.__name__, thing)
     recursion_limit, filters, origins = pickle.load(file)
+    linecache.cache.update(pickle.load(file))
     sys.setrecursionlimit(recursion_limit)
     warnings.resetwarnings()
     warnings.filters.extend(filters)  # type: ignore[attr-defined]

@@ -63,8 +63,7 @@ def use_streams(descriptors: Container[int | None]) -> None:
 
 def connect(comm: Any = None) -> World:
     """Collective over `comm`, by default the world. MPI starts only under a launcher."""
-    if sys.excepthook is sys.__excepthook__ and not sys.flags.inspect and not hasattr(sys, "ps1"):
-        sys.excepthook = _end_script
+    end_scripts_with_statuses()
     if comm is not None:
         return World() if comm.size == 1 else MpiWorld(comm)
     _attendance.tried = True
@@ -76,6 +75,11 @@ def connect(comm: Any = None) -> World:
     world = MpiWorld(comm)
     _require_one_command(world)
     return world
+
+
+def end_scripts_with_statuses() -> None:
+    if sys.excepthook is sys.__excepthook__ and not sys.flags.inspect and not hasattr(sys, "ps1"):
+        sys.excepthook = _end_script
 
 
 def _require_one_command(world: World) -> None:
@@ -97,7 +101,8 @@ def _require_one_command(world: World) -> None:
     _attendance.rank = world.rank
 
 
-def _start_mpi() -> Any:
+def load_mpi() -> Any:
+    """The MPI module, which this does not start."""
     import mpi4py
 
     mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
@@ -106,6 +111,11 @@ def _start_mpi() -> Any:
     except (ImportError, RuntimeError) as error:
         advice = "load your site's MPI module, or install the 'mpich' package with pip"
         raise InputError(f"no MPI library was found: {advice} ({error})") from None
+    return MPI
+
+
+def _start_mpi() -> Any:
+    MPI = load_mpi()
     vendor = MPI.get_vendor()[0]
     if not MPI.Is_initialized():
         only_pmix = "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ

@@ -6,7 +6,7 @@ It is a file in memory: only ranks can map an MPI window, and only a fork inheri
 import contextlib
 import mmap
 import os
-from typing import IO, Self
+from typing import IO, Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from mcmc_mpi.processes import memory_file
 
 
 class SharedData:
+    _lent: ClassVar[Any] = None
+
     def __init__(self, file: IO[bytes], shapes: Shapes, *, writable: bool = False) -> None:
         self.file, self.shapes = file, shapes
         access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
@@ -29,12 +31,26 @@ class SharedData:
         return cls(file, shapes, writable=True)
 
     @classmethod
+    def lent(cls, file: IO[bytes], shapes: Shapes) -> Self:
+        """Another process's, which `holding` then uses as it is."""
+        cls._lent = self = cls(file, shapes)
+        return self
+
+    @classmethod
     def holding(cls, arrays: Arrays) -> Self:
         """Moves the arrays, emptying their dict."""
+        self: Self = cls._lent
+        if self is not None and _places(arrays) == _places(self.arrays):
+            arrays.clear()
+            return self
         self = cls.empty(shapes_of(arrays))
         for name, array in self.arrays.items():
             array[...] = arrays.pop(name)
         return self
+
+
+def _places(arrays: Arrays) -> dict[str, Any]:
+    return {name: array.__array_interface__ for name, array in arrays.items()}
 
 
 def share(world: MpiWorld, arrays: Arrays | None) -> SharedData:

@@ -16,6 +16,7 @@ DEFAULT_CHAINS = 16
 DEFAULT_ESS = 2_000
 MAX_CHAINS = 100_000
 MAX_STEPS = 10**12
+MAX_WORKERS = 1_024
 ON_ERROR = ("stop", "reject")
 SCHEDULES = ("dynamic", "static")
 _CLOCK = re.compile(r"(?:(\d+)-(?=\d+:\d+:))?(?:(\d+):)?(\d+):([0-5]\d)")
@@ -44,6 +45,7 @@ class Settings:
     timeout: float | None = None
     checkpoint: float | None = None
     quiet: bool = False
+    workers: int | None = None
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> "Settings":
@@ -60,6 +62,7 @@ class Settings:
             ("warmup", 0, MAX_STEPS),
             ("thin", 1, 10**9),
             ("seed", 0, 2**128),
+            ("workers", 1, MAX_WORKERS),
         ):
             if getattr(self, name) is not None:
                 setattr(self, name, _whole(name, getattr(self, name), least, most))
@@ -86,6 +89,10 @@ class Settings:
             if path is not None and not (isinstance(path, str | os.PathLike) and os.fspath(path)):
                 raise InputError(f"--{name} must be a file name, not {path!r}")
         return self
+
+
+def worker_count(given: Any) -> int:
+    return 1 if given is None else _whole("workers", given, 1, MAX_WORKERS)
 
 
 def flag(name: str) -> str:

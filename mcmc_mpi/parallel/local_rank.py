@@ -1,0 +1,37 @@
+"""A rank of a `LocalJob`: how it starts, and how it reaches the caller's files."""
+
+import os
+import pkgutil
+import sys
+from typing import IO, Any
+
+from mcmc_mpi.processes import die_with_parent
+
+_files: dict[str, str] = {}
+
+
+def boot(order: dict[str, Any]) -> None:
+    die_with_parent()
+    _files.update(order["files"])
+    for name, value in order["environment"].items():  # As it was before the launcher's.
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    sys.argv[:] = order["argv"]
+    sys.exit(pkgutil.resolve_name(order["entry"])(*order["arguments"]))
+
+
+def is_local_rank() -> bool:
+    return bool(_files)
+
+
+def open_file(name: str, mode: str = "rb") -> IO[bytes]:
+    """One of the job's files, with a position of its own."""
+    return open(_files[name], mode)
+
+
+def accept_signals() -> None:
+    """Once all ranks have said so, a stop is a signal to each. Until then it kills them."""
+    with open_file("roll", "ab") as roll:
+        roll.write(b"%d\n" % os.getpid())
