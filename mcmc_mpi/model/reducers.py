@@ -4,7 +4,9 @@ import ctypes
 import functools
 import gc
 import io
+import marshal
 import os
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ def reduce(thing: Any) -> Any:
     """As `__reduce__` would, or None to leave it to pickle."""
     if type(thing) is np.ndarray:
         return _reduce_view(thing)
+    if isinstance(thing, CodeType):  # cloudpickle drops its file's name, which tracebacks need.
+        return marshal.loads, (marshal.dumps(thing),)
     if isinstance(thing, io.TextIOWrapper) and not thing.closed and thing.writable():
         name = getattr(thing, "name", None)
         is_log = isinstance(name, str) and os.path.isfile(name) and not thing.readable()

@@ -1,5 +1,6 @@
 """A rank of a `LocalJob`: how it starts, and how it reaches the caller's files."""
 
+import gc
 import os
 import pkgutil
 import sys
@@ -19,7 +20,13 @@ def boot(order: dict[str, Any]) -> None:
         else:
             os.environ[name] = value
     sys.argv[:] = order["argv"]
-    sys.exit(pkgutil.resolve_name(order["entry"])(*order["arguments"]))
+    gc.disable()  # Collecting during imports finds nothing, and takes a tenth of their time.
+    entry = pkgutil.resolve_name(order["entry"])
+    gc.freeze()
+    gc.enable()
+    status = entry(*order["arguments"])
+    gc.freeze()  # Spares the interpreter's exit a last collection.
+    sys.exit(status)
 
 
 def is_local_rank() -> bool:

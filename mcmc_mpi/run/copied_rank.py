@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class Task(NamedTuple):
     data: Shapes
     float_errors: Any
     samplers: dict[str, str]
+    sources: list[str]  # The user's files that the caller has loaded.
 
 
 class Ending(NamedTuple):
@@ -98,4 +100,7 @@ def _load(task: Task) -> Model:
     model.data = None if model.data is None else dict(data.arrays)
     if is_linked(model, task.options.get("timeout")):
         compile_early(model, data)
+    for number, source in enumerate(task.sources):  # The file must list them as a plain run does.
+        stand_in = sys.modules[f"_callers_source_{number}"] = ModuleType("stand_in")
+        stand_in.__file__ = source
     return model

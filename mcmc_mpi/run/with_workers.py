@@ -13,6 +13,7 @@ from mcmc_mpi.errors import InputError, Interrupted, RunError
 from mcmc_mpi.model import copying
 from mcmc_mpi.model.data import load_data
 from mcmc_mpi.model.model import Model
+from mcmc_mpi.model.sources import file_of, users_modules
 from mcmc_mpi.parallel.connection import connect, end_scripts_with_statuses
 from mcmc_mpi.parallel.local_job import LocalJob, check_may_start
 from mcmc_mpi.parallel.shared_data import SharedData
@@ -116,6 +117,7 @@ class _Caller:
             self._data.shapes,
             np.geterr(),
             {sampler: SAMPLERS[sampler]},
+            list(filter(None, map(file_of, users_modules().values()))),
         )
         # A write to a bare file may take only a part of what it is given.
         with open(files["task"].fileno(), "wb", closefd=False) as file:
