@@ -32,7 +32,9 @@ def obstacle_to_forking() -> str | None:
     if mpi_has_started():
         return "MPI has started"
     threads = {thread.ident: thread for thread in threading.enumerate()}
-    for ident, frame in sys._current_frames().items():
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]  # A cycle would keep all that the callers hold.
+    for ident, frame in frames.items():
         thread = threads.get(ident)
         if not _is_idle(thread, frame):
             return f"the thread {thread.name!r} is running" if thread else "a thread is running"
@@ -54,9 +56,8 @@ def fork() -> int:
 
 
 def _is_idle(thread: threading.Thread | None, frame: FrameType) -> bool:
-    ours = thread in (threading.main_thread(), threading.current_thread())
     if (
-        ours
+        thread is threading.main_thread()
         or isinstance(thread, threading.Timer)
         or (thread and thread.name.startswith("mcmc_mpi"))
     ):

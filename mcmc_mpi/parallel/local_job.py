@@ -65,7 +65,7 @@ class LocalJob:
             passed = [theirs.fileno(), *numbers.values(), *relays]
             order = {"ranks": ranks, "entry": entry, "arguments": arguments, "files": numbers}
             order |= {"path": list(map(str, sys.path)), "argv": sys.argv, "caller": os.getpid()}
-            order |= {"control": theirs.fileno(), "passed": passed}
+            order |= {"control": theirs.fileno(), "passed": passed, "session": os.getsid(0)}
             self._steward = subprocess.Popen(
                 [sys.executable, "-P", "-c", _STEWARD, json.dumps(order)],
                 # From another session, it would take what is typed for the shell.
@@ -98,7 +98,7 @@ class LocalJob:
         return theirs
 
     def remove_at_end(self, folder: os.PathLike[str]) -> None:
-        """Even if this process is killed."""
+        """Even if this process is killed, and along with its programs that work there."""
         self._own["folders"].write(os.fsencode(folder) + b"\0")
 
     def wait(self, reason_to_stop: Callable[[], str | None]) -> int | None:

@@ -27,6 +27,7 @@ from mcmc_mpi.parallel.shared_data import SharedData
 from mcmc_mpi.parallel.windows import Shapes
 from mcmc_mpi.run import starts
 from mcmc_mpi.run.initial import read_initial
+from mcmc_mpi.run.interrupts import Interrupts
 from mcmc_mpi.run.resume import LOOSELY, agree
 from mcmc_mpi.run.settings import DEFAULT_CHAINS, Settings
 
@@ -118,12 +119,12 @@ class CopyCheck:
             self._copy = examine(Keeper.fresh(f"{__name__}:_answer"), [copied], homes[1])
             self._held = held.pop_all()
 
-    def run(self, points: Iterator[Floats]) -> None:
+    def run(self, points: Iterator[Floats], interrupts: Interrupts) -> None:
         """Raises `BadCopy`."""
         if self._model.noisy:
             self._copy.wait_until_loaded()
             return
-        original = self._fork or _InThisProcess(self._model, self._data, self._home)
+        original = self._fork or _InThisProcess(self._model, self._data, self._home, interrupts)
         values: list[float] = []
         failures, deadline = 0, None
         for x in filter(self._is_inside, points):
@@ -237,14 +238,19 @@ class _Examinee:
 class _InThisProcess:
     """The original, where it cannot be forked."""
 
-    def __init__(self, model: Model, data: SharedData, scratch: Path | None) -> None:
-        self._call = _caller(model, data, scratch)
+    def __init__(
+        self, model: Model, data: SharedData, scratch: Path | None, interrupts: Interrupts
+    ) -> None:
+        self._call, self._interrupts = _caller(model, data, scratch), interrupts
 
     def ask(self, x: Floats) -> None:
         self._x = x
 
     def answer(self) -> Outcome:
-        return self._call(self._x)
+        outcome = self._call(self._x)
+        if reason := self._interrupts.reason():  # The call may have taken it for a failure.
+            raise Interrupted(f"stopped by {reason}")
+        return outcome
 
 
 def _answer(connection: Connection, files: list[int], model: Model | None = None) -> None:
@@ -277,8 +283,6 @@ def _caller(model: Model, data: SharedData, scratch: Path | None) -> Callable[[F
     def call(x: Floats) -> Outcome:
         try:
             result = function(np.array([x] if model.vectorized else x), *given)
-        except Interrupted:
-            raise
         except (Exception, SystemExit) as error:
             return Outcome(None, _named(error))
         parts = result if isinstance(result, tuple | list) else [result]

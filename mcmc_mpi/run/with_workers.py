@@ -97,7 +97,7 @@ class _Caller:
             check = CopyCheck(self._model, files["model"], self._data, settings, job.remove_at_end)
             waiting = self._progress.waiting_for("starting the workers and checking their model")
             with contextlib.closing(check), waiting, interrupts.at_once():
-                check.run(points)
+                check.run(points, interrupts)
             files["go"].write(b"go")
             return self._outcome(job.wait(interrupts.reason), files["outcome"])
 
