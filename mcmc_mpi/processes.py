@@ -74,6 +74,20 @@ def end_descendants(spared: Iterable[psutil.Process] = ()) -> None:
         spared.update(psutil.wait_procs(killed, timeout=1)[1])
 
 
+def end_programs_in(folder: str | os.PathLike[str], session: int) -> None:
+    """Kill that session's processes that work below a scratch folder, whoever has adopted them."""
+    below = os.path.join(os.path.realpath(folder), "")
+
+    def works_there(process: psutil.Process) -> bool:
+        with contextlib.suppress(OSError, psutil.Error):
+            return os.getsid(process.pid) == session and process.cwd().startswith(below)
+        return False
+
+    while killed := kill_all(filter(works_there, psutil.process_iter())):
+        if psutil.wait_procs(killed, timeout=0.2)[1]:
+            return
+
+
 def files_in_use(pid: int) -> set[str]:
     """The paths that a process has mapped or open. Linux only."""
     paths = set()

@@ -6,13 +6,12 @@ import pkgutil
 import sys
 from typing import IO, Any
 
-from mcmc_mpi.processes import die_with_parent
+from mcmc_mpi.parallel.world import wait_until
 
 _files: dict[str, str] = {}
 
 
 def boot(order: dict[str, Any]) -> None:
-    die_with_parent()
     _files.update(order["files"])
     for name, value in order["environment"].items():  # As it was before the launcher's.
         if value is None:
@@ -36,6 +35,11 @@ def is_local_rank() -> bool:
 def open_file(name: str, mode: str = "rb") -> IO[bytes]:
     """One of the job's files, with a position of its own."""
     return open(_files[name], mode)
+
+
+def wait_for(name: str) -> None:
+    """Until the caller has written to that file. Raises if the job's steward has died."""
+    wait_until(lambda: os.path.getsize(_files[name]))
 
 
 def accept_signals() -> None:

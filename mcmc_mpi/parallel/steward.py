@@ -129,23 +129,9 @@ class _Steward:
         for folder in map(os.fsdecode, listed):
             self._folders.append(folder)
             if os.path.exists(folder):
-                _end_programs_in(folder, self._order["session"])
+                processes.end_programs_in(folder, self._order["session"])
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _end_programs_in(folder: str, session: int) -> None:
-    """The caller's own programs are not among this process's descendants."""
-
-    def works_there(process: psutil.Process) -> bool:
-        with contextlib.suppress(OSError, psutil.Error):
-            inside = f"{os.path.realpath(folder)}/"
-            return os.getsid(process.pid) == session and process.cwd().startswith(inside)
-        return False
-
-    while killed := processes.kill_all(filter(works_there, psutil.process_iter())):
-        if psutil.wait_procs(killed, timeout=0.2)[1]:
-            return
 
 
 def _ends_within(job: "subprocess.Popen[bytes]", seconds: float) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import pickle
 import sys
 from pathlib import Path
@@ -20,7 +19,6 @@ from mcmc_mpi.parallel.connection import connect
 from mcmc_mpi.parallel.exits import ExitGuard
 from mcmc_mpi.parallel.shared_data import SharedData
 from mcmc_mpi.parallel.windows import Shapes
-from mcmc_mpi.parallel.world import wait_until
 from mcmc_mpi.processes import ignore_stop_signals
 from mcmc_mpi.run.copy_check import compile_early, load_copy
 from mcmc_mpi.run.interrupts import Interrupts
@@ -83,8 +81,7 @@ def _run(task: Task) -> Result | None:
             held.callback(run.close)
         except (Exception, SystemExit) as error:
             failure = user_traceback(error)
-        with local_rank.open_file("go") as go:
-            wait_until(lambda: os.fstat(go.fileno()).st_size)
+        local_rank.wait_for("go")
         world = connect()
         if failure := next(filter(None, world.gather_all(failure)), ""):
             raise InputError(f"a worker cannot load the model:\n{failure}")

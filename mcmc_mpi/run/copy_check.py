@@ -116,6 +116,8 @@ class CopyCheck:
             if not (model.noisy or obstacle_to_forking()):
                 life = functools.partial(_answer, model=model)
                 self._fork = examine(Keeper.forked(life), [], homes[0])
+            elif self._home is not None:
+                held.callback(processes.end_programs_in, self._home, os.getsid(0))
             self._copy = examine(Keeper.fresh(f"{__name__}:_answer"), [copied], homes[1])
             self._held = held.pop_all()
 
