@@ -95,6 +95,20 @@ def test_a_closure_with_data_gives_the_same_draws_and_prints_here(capsys):
     assert_same_run(result, mm.sample(model, workers=1, **options))
 
 
+def test_an_external_program_gives_the_same_draws_and_leaves_nothing(tmp_path):
+    def read(folder, x):
+        return -(float((folder / "stdout.txt").read_text()) ** 2)
+
+    (tmp_path / "template").mkdir()
+    program = mm.External(["echo", "{{a}}"], tmp_path / "template", read, scratch=tmp_path / "work")
+    model, options = mm.Model(program, {"a": (-5, 5)}), SHORT | {"draws": 10}
+    before = psutil.Process().children(recursive=True)
+    result = mm.sample(model, workers=2, **options)
+    assert set(psutil.Process().children(recursive=True)) <= set(before)
+    assert not os.listdir(tmp_path / "work")
+    assert_same_run(result, mm.sample(model, **options))
+
+
 def test_a_compiled_model_that_froze_another_value_is_refused(tmp_path):
     namespace = {"centre": 1.0}
     function = numba.njit(eval("lambda x: -(x[0] - centre) ** 2", namespace))
