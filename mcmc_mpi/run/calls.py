@@ -18,7 +18,6 @@ from mcmc_mpi.run.supervisor import SLOW_CALL
 from mcmc_mpi.run.unsaved import UnsavedCalls
 from mcmc_mpi.samplers.contract import Values
 
-_WORTH_NOTING = 0.001  # Seconds a call. Quicker ones are made again after a kill.
 _EARLIEST_REPLY = 0.25  # Of the usual time, since calls vary.
 
 
@@ -102,8 +101,7 @@ class Caller:
             done = len(reply.outcomes)
             if counts:
                 ledger.enter_calls(rank, reply, request.chains[:done], purpose)
-                if reply.seconds * self.lot >= _WORTH_NOTING * reply.tally.calls > 0:
-                    self.unsaved.add(request.points[:done], reply.outcomes)
+                self.unsaved.add(np.hstack([request.points[:done], reply.outcomes]), reply.seconds)
             failures += [one.message for one in reply.incidents if one.message][: not failures]
             source.fill(request.rows[:done], Outcomes(reply.outcomes))
             source.put_back(request.rows[done:])

@@ -4,6 +4,7 @@ from mcmc_mpi.arrays import Floats
 from mcmc_mpi.run.ledger import Ledger
 from mcmc_mpi.storage.journal import Journal
 
+_WORTH_A_WRITE, _LONGEST_GATHERING = 0.001, 0.5  # Seconds of the model's time.
 _SLACK = 2**24  # Bytes that the journal may hold beyond what is needed.
 
 
@@ -13,6 +14,8 @@ class UnsavedCalls:
         self._journal: Journal | None = None
         self._in_use = False  # Whether the ledger lacks some of the journal's calls.
         self._has_missed = False
+        self._gathered: list[Floats] = []
+        self._gathered_seconds = 0.0
 
     def open(self) -> None:
         """Once the run has a file. The journal of any other is removed."""
@@ -30,15 +33,23 @@ class UnsavedCalls:
         self._in_use, self._has_missed = True, self._has_missed or found is None
         return found
 
-    def add(self, points: Floats, outcomes: Floats) -> None:
-        ledger = self._ledger
+    def add(self, calls: Floats, seconds: float) -> None:
+        """A row for each: its point and its outcome. Quick ones are gathered for a while first."""
+        self._gathered.append(calls)
+        self._gathered_seconds += seconds
+        self._in_use = True
+        if seconds >= _WORTH_A_WRITE * len(calls) or self._gathered_seconds >= _LONGEST_GATHERING:
+            self._write()
+
+    def _write(self) -> None:
+        ledger, gathered = self._ledger, self._gathered
+        self._gathered, self._gathered_seconds = [], 0.0
         if ledger.may_save and ledger.writer.path is not None:
             if not ledger.writer.exists:
                 ledger.save()
             self.open()
             assert self._journal is not None
-            self._journal.add(points, outcomes)
-            self._in_use = True
+            self._journal.add(gathered)
 
     def is_longer_than(self, size: int) -> bool:
         return self._journal is not None and self._journal.size > size + _SLACK
@@ -54,12 +65,12 @@ class UnsavedCalls:
         """The ledger now has every call so far."""
         if self._journal is not None and self._has_missed:
             self._journal.forget_recalled()  # The run has passed the place where it was stopped.
-        self._in_use = False
+        self._in_use, self._gathered, self._gathered_seconds = False, [], 0.0
 
     def close(self, *, saved: bool) -> None:
         """`saved` says that the file holds the ledger as it stands."""
         if saved:
-            self.open()
+            self._write()
         if self._journal is not None:
             if saved and self._ledger.status.complete:
                 self._journal.forget_recalled()

@@ -1,9 +1,7 @@
 """The model's process: it sets itself up from a file, then carries out its rank's jobs."""
 
 import contextlib
-import os
 import pickle
-from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -79,21 +77,9 @@ def _numba_forbids_a_fork() -> bool:
 
 
 def _load(file: IO[bytes]) -> Model:
-    with _silence():  # The rank has shown whatever the imports print.
+    with processes.silence():  # The rank has shown whatever the imports print.
         model: Model = pickle.load(file)(file)
     return model
-
-
-@contextlib.contextmanager
-def _silence() -> Iterator[None]:
-    with contextlib.ExitStack() as undo, open(os.devnull, "wb") as nowhere:
-        for stream in 1, 2:
-            usual = os.dup(stream)
-            undo.callback(os.close, usual)
-            undo.callback(os.dup2, usual, stream)
-            os.dup2(nowhere.fileno(), stream)
-        undo.callback(launcher.flush_output)
-        yield
 
 
 def _build(setup: Setup, model: Model, data: Arrays | None, log: CallLog, job: int) -> Stepper:

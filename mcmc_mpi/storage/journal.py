@@ -61,20 +61,18 @@ class Journal:
     def forget_recalled(self) -> None:
         self._recalled.clear()
 
-    def add(self, points: Floats, outcomes: Floats) -> None:
+    def add(self, tables: list[Floats]) -> None:
         if self._file is None:
-            self._rewrite([np.hstack([points, outcomes])])
+            self.keep_only(tables)
             return
         with contextlib.suppress(OSError):
-            self.size += self._file.write(_entry(np.hstack([points, outcomes])))
+            self.size += self._file.write(b"".join(map(_entry, tables)))
             if self._syncing is None or self._syncing.done():
                 self._syncing = self._syncer.submit(os.fsync, self._file.fileno())
 
     def keep_only(self, tables: list[Floats]) -> None:
         """Besides what is still to be recalled. With nothing to keep, the file goes."""
-        self._rewrite([*tables, *(row[None] for rows in self._recalled.values() for row in rows)])
-
-    def _rewrite(self, tables: list[Floats]) -> None:
+        tables = [*tables, *(row[None] for rows in self._recalled.values() for row in rows)]
         self._close_file()
         content = b"".join(_entry(table) for table in tables if len(table))
         self.size = len(content)

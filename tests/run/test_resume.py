@@ -46,7 +46,8 @@ def test_many_interruptions_change_nothing(sampler, path, monkeypatch):
     # Short jobs and a short ring leave the chains at different steps, and wrap often.
     monkeypatch.setattr("mcmc_mpi.parallel.dealing.LONGEST_JOB", 1e-3)
     monkeypatch.setattr("mcmc_mpi.run.jobs.block_length", lambda _: 8)
-    stop_every(monkeypatch, 23)
+    # A search looks once for each of its batches, also where the journal has them all.
+    stop_every(monkeypatch, 37 if sampler == "tempering" else 23)
     partial = []
     for _ in range(2000):
         try:
