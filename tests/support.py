@@ -1,6 +1,7 @@
 """Runs the product as a user does, in processes of its own."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -100,6 +101,16 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def stop_every(monkeypatch, looks):
+    counter = itertools.count(1)
+
+    def look(self):
+        if next(counter) % looks == 0:
+            raise mm.Interrupted("stopped by the test")
+
+    monkeypatch.setattr("mcmc_mpi.run.dispatch.Dispatcher.raise_if_stopped", look)
 
 
 def is_alive(pid):

@@ -14,7 +14,6 @@ from mcmc_mpi.run.unsaved import UnsavedCalls
 from mcmc_mpi.samplers import step as driver
 from mcmc_mpi.samplers.contract import Sampler, Stretch
 from mcmc_mpi.samplers.engine import MoveSampler, new_queue
-from mcmc_mpi.samplers.moves.contract import NOTHING
 from mcmc_mpi.samplers.step import ASKED, KNOWN
 
 _CALLS_A_RANK = 32  # Asked ahead, so that a call which takes as long as these holds nothing up.
@@ -45,24 +44,23 @@ class Lookahead:
         room = _QUEUE_VALUES // (self._rows_a_step * (3 * d + derived + 16))
         depth = max(1, min(wanted, room, goal - int(ledger.steps.min())))
         self._queue = queue = new_queue(engine, ledger.steps, depth)
-        self._stages, self._options = queue.tickets.stage, queue.tickets.option
+        self._stages, self._dues = queue.tickets.stage, queue.tickets.due
         self._log_priors, self._log_likelihoods = (
             queue.points.log_prior,
             queue.points.log_likelihood,
         )
-        self._can_wait = engine.recipe.options.needs == NOTHING
         self._bounds = sampler.problem.priors.lower, sampler.problem.priors.upper
         self._tallies = np.zeros((len(queue.x), 3))  # Of calls that no step has used yet.
-        self._waiting: list[tuple[bool, int, int]] = []  # A heap; the last is a lot's first row.
+        self._waiting: list[tuple[int, int]] = []  # A heap of when lots are due, and first rows.
         self._has_news = np.ones(chains, bool)
-        self._limit = self._furthest = int(ledger.steps.max())
+        self._limit = int(ledger.steps.max())
 
     def take(self, lots: int) -> Request | None:
         if not self._waiting:
             return None
         rows: list[int] = []
         for _ in range(min(lots if self._lot == 1 else 1, len(self._waiting))):
-            rows += self._rows_of_lot(heapq.heappop(self._waiting)[2])
+            rows += self._rows_of_lot(heapq.heappop(self._waiting)[1])
         taken = np.array(rows)
         return Request(taken, taken % self._chains, self._queue.x[taken])
 
@@ -76,23 +74,19 @@ class Lookahead:
         self._stages[rows], self._has_news[rows % self._chains] = KNOWN, True
 
     def put_back(self, rows: Ints) -> None:
-        """Those that later steps wait for come first, and otherwise the earliest."""
+        """They are dealt by how soon another proposal waits for them."""
         if self._lot > 1:
             firsts = np.unique(rows - rows % self._chains % self._lot).tolist()
             whole = [row for row in firsts if (self._stages[self._rows_of_lot(row)] == ASKED).all()]
             rows = np.array(whole, np.int64)
-        now = self._queue.steps[rows % self._chains]
-        steps = now + (rows // self._rows_a_step - now) % self._queue.depth
-        self._furthest = max(self._furthest, int(steps.max(initial=-1)) + 1)
-        can_wait = self._can_wait[self._options[rows]]
-        for entry in zip(can_wait.tolist(), steps.tolist(), rows.tolist(), strict=True):
+        for entry in zip(self._dues[rows].tolist(), rows.tolist(), strict=True):
             heapq.heappush(self._waiting, entry)
 
     def catch_up(self) -> None:
         ledger, queue = self._ledger, self._queue
-        if self._dispatcher.slowness() < 0.5 and not self._unsaved.can_recall:
+        if self._dispatcher.slowness() < 0.5 and self._unsaved.has_caught_up:
             # Whole chains will do better, once the calls asked for have been used.
-            self._goal = max(min(self._goal, self._furthest), int(ledger.steps.min()) + 1)
+            self._goal = min(self._goal, int(ledger.steps.max()) + queue.depth)
         while len(chains := self._chains_to_step()):
             driver.tell(self._engine, queue, chains, self._stretch())
             used = (self._stages != KNOWN) & (self._tallies[:, 0] > 0)
@@ -100,7 +94,7 @@ class Lookahead:
             self._tallies[used] = 0
             asked = queue.asked[: driver.ask(self._engine, queue, chains, self._goal)]
             self.put_back(self._needing_calls(asked) if self._lot == 1 else asked)
-        if self._unsaved.is_longer_than(2 * (queue.x.nbytes + queue.derived.nbytes)):
+        if self._unsaved.has_grown_by(2 * (queue.x.nbytes + queue.derived.nbytes)):
             self._unsaved.keep_only([self._unused_calls()])
 
     def _chains_to_step(self) -> Ints:

@@ -27,6 +27,11 @@ class UnsavedCalls:
     def can_recall(self) -> bool:
         return self._journal is not None and self._journal.has_recalled
 
+    @property
+    def has_caught_up(self) -> bool:
+        """With the stopped run, so that what is left to recall may be of no use."""
+        return self._has_missed or not self.can_recall
+
     def recall(self, points: Floats, width: int) -> Floats | None:
         assert self._journal is not None
         found = self._journal.recall(points, width)
@@ -51,8 +56,8 @@ class UnsavedCalls:
             assert self._journal is not None
             self._journal.add(gathered)
 
-    def is_longer_than(self, size: int) -> bool:
-        return self._journal is not None and self._journal.size > size + _SLACK
+    def has_grown_by(self, size: int) -> bool:
+        return self._journal is not None and self._journal.growth > size + _SLACK
 
     def keep_only(self, calls: list[Floats]) -> None:
         """Save the ledger, which must have all the others."""
@@ -63,8 +68,8 @@ class UnsavedCalls:
 
     def settle(self) -> None:
         """The ledger now has every call so far."""
-        if self._journal is not None and self._has_missed:
-            self._journal.forget_recalled()  # The run has passed the place where it was stopped.
+        if self._journal is not None and self.has_caught_up:
+            self._journal.forget_recalled()
         self._in_use, self._gathered, self._gathered_seconds = False, [], 0.0
 
     def close(self, *, saved: bool) -> None:

@@ -62,6 +62,7 @@ class State:
     chains: Arrays
     shared: Arrays
     private: Arrays = field(default_factory=dict)  # Only rank 0 has these.
+    _views: dict[type, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def zeros(
@@ -77,14 +78,16 @@ class State:
         return state
 
     def __getitem__(self, part: type[Part]) -> Part:
-        return cast(Part, _view(part.__name__, part, self.chains | self.shared | self.private))
+        if part not in self._views:
+            self._views[part] = _view(part.__name__, part, self.chains | self.shared | self.private)
+        return cast(Part, self._views[part])
 
     def of_chains(self, which: slice) -> "State":
         return State(rows(self.chains, which), self.shared)
 
     def named_arrays(self) -> Arrays:
         """In the order in which they are saved."""
-        groups: dict[str, Arrays] = vars(self)
+        groups = {"chains": self.chains, "shared": self.shared, "private": self.private}
         return {f"{group}/{name}": one for group in groups for name, one in groups[group].items()}
 
 

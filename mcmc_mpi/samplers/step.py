@@ -52,6 +52,7 @@ class Ticket(Record):
     stage: int  # EMPTY, ASKED or KNOWN.
     option: int
     correction: float
+    due: int  # The first step whose proposal waits for it, or the last that was looked at.
 
 
 class Queue(NamedTuple):
@@ -102,7 +103,8 @@ def ask(engine: Engine, queue: Queue, chains: Ints, goal: int) -> int:
     recipe, span, count = engine.recipe, engine.recipe.span, 0
     for chain in chains:
         now, key = queue.steps[chain], engine.walkers.stream[chain]
-        for step in range(now, min(goal, now + queue.depth)):
+        end, undated = min(goal, now + queue.depth), count
+        for step in range(now, end):
             start = _block_start(recipe, step)
             # One number serves all rungs, so that they tend to wait for their states together.
             chance = evenly_spread(key, span.first + (step - span.first) // span.block)
@@ -113,12 +115,16 @@ def ask(engine: Engine, queue: Queue, chains: Ints, goal: int) -> int:
                     continue
                 queue.tickets[row].option = option = _choose(recipe.shares[rung], chance)
                 needs = recipe.options[option].needs
-                if needs == NOTHING or (step if needs == POINT else start) <= now:
+                if needs != NOTHING and (step if needs == POINT else start) > now:
+                    for place in range(undated, count):
+                        queue.tickets[queue.asked[place]].due = step
+                    undated = count
+                else:
                     z = engine.tracks.z[chain, rung]
                     if needs == BLOCK_START and start < now:
                         z = engine.tracks.block_start[chain]
                     _propose(engine.moves, recipe, queue, row, key, chain, rung, step, z)
-                    queue.asked[count] = row
+                    queue.asked[count], queue.tickets[row].due = row, end
                     count += 1
     return count
 

@@ -34,7 +34,7 @@ class Journal:
         self._file: IO[bytes] | None = None
         self._syncer = ThreadPoolExecutor(1, "mcmc_mpi")
         self._syncing: Future[None] | None = None
-        self.size = 0
+        self.growth = 0  # Bytes, since it was last written anew.
         with contextlib.suppress(OSError), self._path.open("rb") as file:
             if file.read(len(self._title)) == self._title:
                 for row in _rows(file):
@@ -66,7 +66,7 @@ class Journal:
             self.keep_only(tables)
             return
         with contextlib.suppress(OSError):
-            self.size += self._file.write(b"".join(map(_entry, tables)))
+            self.growth += self._file.write(b"".join(map(_entry, tables)))
             if self._syncing is None or self._syncing.done():
                 self._syncing = self._syncer.submit(os.fsync, self._file.fileno())
 
@@ -75,7 +75,7 @@ class Journal:
         tables = [*tables, *(row[None] for rows in self._recalled.values() for row in rows)]
         self._close_file()
         content = b"".join(_entry(table) for table in tables if len(table))
-        self.size = len(content)
+        self.growth = 0
         with contextlib.suppress(OSError):
             self._draft.unlink(missing_ok=True)
             if not content:

@@ -53,6 +53,19 @@ def test_each_kind_of_model_stops_where_one_rank_does(kind):
     compare_with_one_rank(MODELS[kind], chains=19, ess=500, seed=1, quiet=True)
 
 
+@pytest.mark.parametrize("sampler", ["auto", "dream", "tempering"])
+def test_dealt_calls_give_the_draws_of_whole_chains(monkeypatch, sampler):
+    options = SHORT | {"sampler": sampler, "chains": 2, "warmup": 60, "draws": 20}
+    whole = mm.sample(MODELS["plain"], **options)
+    monkeypatch.setattr("mcmc_mpi.run.dispatch.Dispatcher.slowness", lambda _: 9)
+    monkeypatch.setattr("mcmc_mpi.run.calls.SHORTEST_JOB", 0)
+    dealt = mm.sample(MODELS["plain"], schedule="static", **options)
+    if WORLD.rank == 0:
+        assert_same_run(whole, dealt)
+        calls = dealt._stored.work["rank_calls"]
+        assert calls.sum() == dealt.evaluations and calls[: 2 if sampler == "dream" else 3].all()
+
+
 @pytest.mark.parametrize("lack", ["room", "support"])
 def test_chains_travel_in_messages_where_a_window_cannot_be_had(monkeypatch, lack):
     def unsupported(*_, **__):

@@ -41,7 +41,7 @@ def test_the_collective_tests_all_pass(nodes):
     program, env = ["-m", "mpi4py", "-m", "pytest"], {"MPIR_CVAR_NUM_CLIQUES": str(nodes)}
     with started(ROOT, arguments, ranks=3, program=program, env=env) as process:
         done = finish(process)
-    assert re.findall(r"(\d+) passed", done.stdout) == [str(len(SAMPLERS) + 10)] * 3, done.stdout
+    assert re.findall(r"(\d+) passed", done.stdout) == [str(len(SAMPLERS) + 13)] * 3, done.stdout
     assert done.returncode == 0
 
 

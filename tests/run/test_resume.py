@@ -14,10 +14,9 @@ import xarray as xr
 
 import mcmc_mpi as mm
 from mcmc_mpi.run import stopping
-from mcmc_mpi.run.dispatch import Dispatcher
 from mcmc_mpi.samplers import SAMPLERS, sampler_class
 from mcmc_mpi.storage import layout, writer
-from tests.support import BOX, assert_same_run, gaussian
+from tests.support import BOX, assert_same_run, gaussian, stop_every
 
 SHORT = {"sampler": "ram", "chains": 5, "warmup": 50, "draws": 100, "seed": 1, "quiet": True}
 MODEL = mm.Model(gaussian, BOX)
@@ -26,16 +25,6 @@ MODEL = mm.Model(gaussian, BOX)
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "fit.h5"
-
-
-def stop_every(monkeypatch, looks):
-    counter = itertools.count(1)
-
-    def look(self):
-        if next(counter) % looks == 0:
-            raise mm.Interrupted("stopped by the test")
-
-    monkeypatch.setattr(Dispatcher, "raise_if_stopped", look)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

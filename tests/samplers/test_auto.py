@@ -8,9 +8,7 @@ import pytest
 import scipy.stats as st
 
 import mcmc_mpi as mm
-from mcmc_mpi.samplers import unbounded
-from mcmc_mpi.samplers.auto import history, learning, shapes
-from mcmc_mpi.samplers.mixture import Mixture
+from mcmc_mpi.samplers.adaptation import shapes
 from scripts import calibration, posteriors
 from scripts.posteriors import POSITIVE, REAL
 from tests.samplers.exact import LIMIT, mean_error, quantile_errors
@@ -97,13 +95,6 @@ def test_a_likelihood_that_is_zero_almost_everywhere(sample):
     assert abs(result.log_evidence - math.log(0.3**3 / 6)) < LIMIT * result.log_evidence_error
 
 
-def test_heavy_tails_never_reach_values_whose_powers_break_a_model():
-    space, x = np.array([[unbounded.ABOVE, 0, math.inf, 0, 0]]), np.empty(1)
-    for z in -400.0, 400.0:
-        unbounded.to_bounded(space, np.array([z]), x)
-        assert x[0] == 0  # On the bound, where the model is not called.
-
-
 def test_cauchy_tails_converge_to_their_quantiles(sample):
     posterior = posteriors.cauchy()
     result = sample(posterior.model)
@@ -171,18 +162,6 @@ def test_simulation_based_calibration_passes_and_can_fail():
     overconfident = numba.njit(lambda x, data: 25 * decay(x, data))
     assert worst(calibration.calibration_ranks(25)) > 1e-3
     assert worst(calibration.calibration_ranks(12, overconfident)) < 1e-3
-
-
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_a_plateau_is_not_fitted_by_a_quadratic():
-    private = learning.private_arrays(2)
-    private["trials"][:, history.BATCH] = 1
-    space = np.zeros((2, unbounded.SPACE_COLUMNS))
-    learner = learning.Learner(private, space, np.random.default_rng(0))
-    learner.notes["fresh"] = 500
-    private["trials"][:, history.X :] = learner.generator.normal(size=(len(private["trials"]), 2))
-    with np.errstate(all="ignore"):
-        assert learner.fit_gaussian(1, Mixture.single(np.zeros(2), np.eye(2), 5)) is None
 
 
 def test_the_fit_favours_a_narrowing_end_and_leaves_a_normal_alone():

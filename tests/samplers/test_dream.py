@@ -11,6 +11,10 @@ from hypothesis import strategies as some
 import mcmc_mpi as mm
 from mcmc_mpi.lanes.streams import seed_streams
 from mcmc_mpi.samplers import dream
+from mcmc_mpi.samplers.engine import begin_round
+from mcmc_mpi.samplers.moves.contract import Turn, propose
+from mcmc_mpi.samplers.moves.snooker import Snooker
+from mcmc_mpi.samplers.tracks import Recipe
 from tests.samplers.exact import LIMIT, invariance_error, mean_error
 
 REAL = (-math.inf, math.inf)
@@ -46,17 +50,24 @@ def worst_error(z):
     return max(products + moments)
 
 
-@pytest.mark.parametrize("move", [0, 2, 3, 7, dream.LEAP, dream.SNOOKER, dream.NUDGE])
+def only_one_option(monkeypatch, option, screened):
+    start = dream.Dream.start
+
+    def start_with_it(self, state):
+        upcoming = start(self, state)
+        state[Recipe].shares[0] = (np.arange(len(self.menu)) == option) + 1e-30
+        # A poor fit, on purpose.
+        state[dream.Archive].screen[:] = screened * np.vstack([np.full(5, 0.7), np.eye(5)])
+        begin_round(state, 0, 0)
+        return upcoming._replace(steps=None)
+
+    monkeypatch.setattr(dream.Dream, "start", start_with_it)
+
+
+@pytest.mark.parametrize("option", [0, 2, 3, 7, 8, 9, 10])
 @pytest.mark.parametrize("screened", [False, True])
-def test_each_move_leaves_the_target_invariant(move, screened, monkeypatch):
-    advance = dream.Dream.advance
-    screen = screened * np.vstack([np.full(5, 0.7), np.eye(5)])  # A poor fit, on purpose.
-
-    def only_that_move(self, chains, shared, target, stretch):
-        odds = (np.arange(dream.MOVES) >= move).astype(float)
-        advance(self, chains, shared | {"odds": odds, "screen": screen}, target, stretch)
-
-    monkeypatch.setattr(dream.Dream, "advance", only_that_move)
+def test_each_move_leaves_the_target_invariant(option, screened, monkeypatch):
+    only_one_option(monkeypatch, option, screened)
     starts = exact_draws(4000, 5, 1)
     moved = run(model_of([1] * 5), initial=starts, warmup=0, draws=1, thin=30).draws[:, 0]
     assert (moved != starts).any(axis=1).mean() > 0.5
@@ -65,12 +76,11 @@ def test_each_move_leaves_the_target_invariant(move, screened, monkeypatch):
 
 @pytest.mark.parametrize(("power", "right"), [(4, True), (5, False), (2, False), (0, False)])
 def test_the_snooker_factor_must_be_the_distance_to_the_power_d_less_1(power, right):
-    archive = np.column_stack([np.zeros(50), exact_draws(50, 5, 3)])
-    shared = dream.Shared(archive, np.geomspace(0.5, 2, 5), *np.zeros((4, 1)))
+    move = Snooker(exact_draws(50, 5, 3), np.zeros((1, 5)), np.geomspace(0.5, 2, 5))
     generator, stream = np.random.default_rng(4), seed_streams(1, 1)[0]
     x, trials = generator.normal(size=(3000, 5)), np.empty((3000, 5))
     for _ in range(25):
-        factors = power * snooker_for_each(stream, shared, x, trials)
+        factors = power / 4 * snooker_for_each(move, stream, x, trials)
         rise = factors + 0.5 * ((x * x).sum(axis=1) - (trials * trials).sum(axis=1))
         taken = np.log(generator.random(len(x))) < rise
         x[taken] = trials[taken]
@@ -78,10 +88,11 @@ def test_the_snooker_factor_must_be_the_distance_to_the_power_d_less_1(power, ri
 
 
 @numba.njit
-def snooker_for_each(stream, shared, x, trials):
+def snooker_for_each(move, stream, x, trials):
     factors = np.empty(len(x))
     for i in range(len(x)):
-        factors[i] = dream.snooker(stream, shared, x[i], trials[i])
+        turn = Turn(0, 0, 0.0, 1, stream, stream, x[i], trials[i], x[i], x[i])
+        factors[i] = propose((move,), 0, (turn,))
     return factors
 
 
@@ -106,7 +117,8 @@ def test_draws_are_chain_states_with_their_own_density_and_derived_values():
     result = run(model_of([1] * 3, (-1, 3)), warmup=300, draws=500)
     z = result.draws
     moved = (np.diff(z, axis=1) != 0).any(axis=2).mean()
-    assert moved == pytest.approx(result.statistics["acceptance"], abs=0.005)
+    error = math.sqrt(moved * (1 - moved) / z[..., 0].size)
+    assert moved == pytest.approx(result.statistics["acceptance"], abs=LIMIT * error)
     assert 0.1 < moved < 0.7
     squares = z[..., 0] ** 2 + ((z[..., 1:] - 0.8 * z[..., :-1]) ** 2).sum(axis=-1) / 0.36
     np.testing.assert_allclose(result["lp"], -0.5 * squares - 3 * math.log(4))

@@ -11,6 +11,7 @@ from mcmc_mpi.examples import banana
 from mcmc_mpi.lanes.layout import aligned_zeros, to_lanes
 from mcmc_mpi.lanes.vector import spread
 from mcmc_mpi.samplers import metropolis
+from mcmc_mpi.samplers.contract import Walkers
 
 COVARIANCE = np.array([[4, 1.8, 0], [1.8, 1, 0.1], [0, 0.1, 0.25]])
 PRECISION = np.linalg.inv(COVARIANCE)
@@ -43,11 +44,11 @@ def test_a_correlated_gaussian(sampler):
 def test_a_kernel_that_misjudges_its_own_density_fails(monkeypatch):
     advance = metropolis.Metropolis.advance
 
-    def broken(self, chains, shared, target, stretch):
+    def broken(self, state, target, stretch):
         for step in range(stretch.steps):
-            chains["log_likelihood"] -= 0.1
+            state[Walkers].point.log_likelihood -= 0.1
             one = stretch._replace(step=stretch.step + step, steps=1, slot=stretch.slot + step)
-            advance(self, chains, shared, target, one)
+            advance(self, state, target, one)
 
     monkeypatch.setattr(metropolis.Metropolis, "advance", broken)
     result = mm.sample(MODEL, sampler="mh", warmup=300, draws=2000, seed=1, quiet=True)

@@ -8,10 +8,12 @@ import scipy.stats as st
 from hypothesis import given
 from hypothesis import strategies as some
 
-from mcmc_mpi.samplers import importance, moves, unbounded
-from mcmc_mpi.samplers.auto.quadratic import fit_quadratic, points_needed
-from mcmc_mpi.samplers.mixture import Mixture, table_shape
-from mcmc_mpi.samplers.mixture_fit import Sample, fit, outer_tails
+from mcmc_mpi.samplers.density import importance, unbounded
+from mcmc_mpi.samplers.density.fitting import Sample, fit, outer_tails
+from mcmc_mpi.samplers.density.mixture import Mixture
+from mcmc_mpi.samplers.density.tables import Proposals, log_mixture
+from mcmc_mpi.samplers.emulation.quadratic import fit_quadratic, points_needed
+from mcmc_mpi.samplers.state import State, records
 
 MAPS = [
     (unbounded.IDENTITY, -math.inf, math.inf),
@@ -26,7 +28,8 @@ MAPS = [
 
 @given(some.sampled_from(MAPS), some.floats(-4, 4))
 def test_a_map_inverts_and_knows_its_slope(row, z):
-    space = np.array([[*row, 0, 0]], float)
+    space = records(unbounded.Axis, 1)
+    space.kind, space.lower, space.upper = row
     z = {unbounded.ROOT_ABOVE: abs(z) + 0.1, unbounded.ROOT_BELOW: -abs(z) - 0.1}.get(row[0], z)
     x = np.empty((3, 1))
     logs = [unbounded.to_bounded(space, np.array([z + 1e-4 * (i - 1)]), x[i]) for i in range(3)]
@@ -44,14 +47,14 @@ def test_both_densities_agree_with_scipy(d, count, seed):
     )
     weights, dofs = random.dirichlet(np.ones(count)), random.uniform(1, 50, count)
     mixture = Mixture(weights, random.normal(size=(count, d)), factors, dofs)
-    z, table = 2 * random.normal(size=d), np.zeros(table_shape(5, d))
+    z, sizes = 2 * random.normal(size=d), {"table": 2, "component": 5, "d": d, "rung": 1}
+    tables = State.zeros([Proposals], [], sizes)[Proposals].tables
     exact = sum(
         w * st.multivariate_t(m, f @ f.T, v).pdf(z) for w, m, f, v in zip(*mixture, strict=True)
     )
-    mixture.pack(table)
-    scratch = np.empty(moves.scratch_size(table, d))
-    assert moves.log_mixture(table, z, scratch) == pytest.approx(math.log(exact))
-    assert Mixture.unpack(table).log_density(z[:, None])[0] == pytest.approx(math.log(exact))
+    tables.put(1, mixture)
+    assert log_mixture(tables, 1, z, np.empty(d + 10)) == pytest.approx(math.log(exact))
+    assert tables.get(1).log_density(z[:, None])[0] == pytest.approx(math.log(exact))
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
@@ -86,11 +89,12 @@ def test_the_tail_shape_of_pareto_weights(shape):
     assert importance.tail_shape(np.log(weights)) == pytest.approx(shape, abs=4 * error)
 
 
-def test_a_tempering_step_keeps_the_share_asked_for():
-    slopes = 1e12 * np.random.default_rng(0).normal(size=5000)
-    step = importance.tempering_step(np.ones(5000), slopes, 0.5, 1)
-    kept = importance.effective_size(importance.normalised(step * slopes)) / 5000
-    assert kept == pytest.approx(0.5, abs=0.03)
+def test_heavy_tails_never_reach_values_whose_powers_break_a_model():
+    space, x = records(unbounded.Axis, 1), np.empty(1)
+    space.kind, space.upper = unbounded.ABOVE, math.inf
+    for z in -400.0, 400.0:
+        unbounded.to_bounded(space, np.array([z]), x)
+        assert x[0] == 0  # On the bound, where the model is not called.
 
 
 def test_outer_tails_lie_beyond_both_ends_of_a_lopsided_mixture():

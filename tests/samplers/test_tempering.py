@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 import mcmc_mpi as mm
-from mcmc_mpi.samplers.tempering import checks, kernel
-from mcmc_mpi.samplers.tempering.ladder import even_betas
-from mcmc_mpi.samplers.tempering.sampler import Tempering
+from mcmc_mpi.samplers.adaptation.evidence import bridged
+from mcmc_mpi.samplers.adaptation.ladder import even_betas
+from mcmc_mpi.samplers.tempering import FEWEST_ROUND_TRIPS, Tempering
 from scripts import posteriors
 from tests.samplers.exact import LIMIT, mean_error
 
@@ -75,15 +75,14 @@ def test_moments_and_evidence(shape, options):
 
 
 def test_a_kernel_that_is_a_tenth_too_hot_fails(monkeypatch):
-    advance = Tempering.advance
+    engine = Tempering.engine
 
-    def broken(self, chains, shared, target, stretch):
-        rows = shared["rows"].copy()
-        rows[:, kernel.BETA] *= 0.9
-        advance(self, chains, shared | {"rows": rows}, target, stretch)
+    def broken(self, state):
+        usual = engine(self, state)
+        return usual._replace(recipe=usual.recipe._replace(betas=0.9 * usual.recipe.betas))
 
     model, _, mean, variance = bell_under_normal_priors()
-    monkeypatch.setattr(Tempering, "advance", broken)
+    monkeypatch.setattr(Tempering, "engine", broken)
     assert worst_error(run(model, draws=2000).draws[..., 0], mean, variance) > LIMIT
 
 
@@ -102,7 +101,7 @@ def test_mode_weights(name):
 
 def test_too_few_round_trips_mean_no_convergence_and_no_evidence():
     result = run(bell_under_normal_priors(width=0.01)[0], draws=100)
-    assert result.statistics["round_trips"] < checks.FEWEST_ROUND_TRIPS
+    assert result.statistics["round_trips"] < FEWEST_ROUND_TRIPS
     assert not result.converged
     assert any("round trips are too few" in warning for warning in result.warnings)
     assert result.log_evidence is None
@@ -121,17 +120,17 @@ def test_an_improper_prior_is_refused_by_name():
 
 def test_the_error_of_a_product_of_ratios_covers_the_truth():
     terms = np.random.default_rng(1).exponential(size=(1000, 16, 3, 2, 20)).sum(axis=-1)
-    estimates = [checks.log_product(sums) for sums in np.log(terms)]
+    estimates = [bridged(sums) for sums in np.log(terms)]
     assert 0.93 < np.mean([abs(one.value) < 2 * one.error for one in estimates]) < 0.98
 
 
 @settings(derandomize=True, deadline=None)
 @given(some.lists(some.floats(0, 1), min_size=1, max_size=30), some.integers(2, 60))
-def test_an_evened_ladder_rises_from_the_prior_to_the_posterior(refusals, rungs):
-    old = np.append(0, np.geomspace(1, 1e-40, len(refusals))[::-1])
+def test_an_evened_ladder_falls_from_the_posterior_to_the_prior(refusals, rungs):
+    old = np.append(np.geomspace(1, 1e-40, len(refusals)), 0)
     betas, sources = even_betas(old, np.array(refusals), rungs)
-    assert (betas[0], betas[-1], sources[0], sources[-1]) == (0, 1, 0, len(refusals))
-    assert (np.diff(betas) > 0).all()
+    assert (betas[0], betas[-1], sources[0], sources[-1]) == (1, 0, 0, len(refusals))
+    assert (np.diff(betas) < 0).all()
 
 
 @settings(derandomize=True, deadline=None, max_examples=5)

@@ -1,5 +1,6 @@
 """Files of format 1 open, resume and extend."""
 
+import itertools
 import pickle
 
 import h5py
@@ -8,7 +9,9 @@ import pytest
 
 import mcmc_mpi as mm
 from mcmc_mpi.storage.recovery import recover
+from tests.samplers.exact import LIMIT, mean_error
 from tests.storage.released import MODEL, OPTIONS, unpack
+from tests.support import assert_same_run, stop_every
 
 SAMPLERS = ["auto", "ram", "mh", "dream", "tempering"]
 
@@ -26,7 +29,7 @@ def test_an_old_file_opens_whole_and_is_left_alone(tmp_path, sampler):
     assert pickle.loads(pickle.dumps(result)).summary() == result.summary()
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("sampler", ["ram", "mh"])
 def test_an_old_file_resumes_and_extends_with_the_same_draws(tmp_path, sampler):
     finished, unfinished = (unpack(tmp_path, sampler, s) for s in ("finished", "unfinished"))
     whole, options = mm.load(finished).draws, OPTIONS | {"sampler": sampler}
@@ -41,6 +44,52 @@ def test_an_old_file_resumes_and_extends_with_the_same_draws(tmp_path, sampler):
     with h5py.File(finished) as file:
         assert file.attrs["mcmc_mpi_format"] == 2
         assert file["observed_data/flow"][()].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("stage", ["finished", "unfinished"])
+@pytest.mark.parametrize("sampler", ["auto", "dream", "tempering"])
+def test_the_other_samplers_keep_their_draws_and_learn_again(tmp_path, sampler, stage):
+    path = unpack(tmp_path, sampler, stage)
+    with mm.load(path) as old:
+        stored, calls = {name: old[name] for name in old}, old.evaluations
+    result = mm.sample(MODEL, sampler=sampler, output=path, **OPTIONS | {"draws": 3_000})
+    for name, values in stored.items():
+        np.testing.assert_array_equal(result[name][:, : values.shape[1]], values)
+    assert result.complete and result.evaluations > calls and result.draws.shape[1] == 3_000
+    assert result.summary()["warmup"] == 2 * OPTIONS["warmup"]
+    new = result.draws[:, 40:]
+    assert max(mean_error(new[..., j] ** k, k - 1) for j in (0, 1) for k in (1, 2)) < LIMIT
+    np.testing.assert_array_equal(result["flow"], result["a"][..., None] + [1, 2])
+
+
+@pytest.mark.parametrize("sampler", ["auto", "dream", "tempering"])
+def test_a_migration_can_be_stopped_anywhere(tmp_path, sampler, monkeypatch):
+    (tmp_path / "whole").mkdir()
+    options = OPTIONS | {"sampler": sampler, "draws": 200}
+    whole = mm.sample(MODEL, output=unpack(tmp_path / "whole", sampler, "unfinished"), **options)
+    path, stops = unpack(tmp_path, sampler, "unfinished"), 0
+    monkeypatch.setattr("mcmc_mpi.parallel.dealing.LONGEST_JOB", 1e-4)
+    for looks in itertools.count(1, 2):
+        stop_every(monkeypatch, looks)
+        try:
+            result = mm.sample(MODEL, output=path, **options)
+            break
+        except mm.Interrupted:
+            stops += 1
+            with mm.load(path) as part:
+                assert part.draws.shape[1] >= 20
+                np.testing.assert_array_equal(part.draws, whole.draws[:, : part.draws.shape[1]])
+    assert stops > 5
+    assert_same_run(whole, result)
+
+
+def test_an_old_run_that_needs_no_more_draws_is_not_warmed_up_again(tmp_path):
+    path = unpack(tmp_path, "auto", "finished")
+    with mm.load(path) as old:
+        before = old.evaluations, old.statistics, old.draws.tolist()
+    result = mm.sample(MODEL, output=path, **OPTIONS | {"draws": 30})
+    assert (result.evaluations, result.statistics, result.draws.tolist()) == before
+    assert mm.sample(MODEL, output=path, **OPTIONS | {"draws": 50}).draws.shape[1] == 50
 
 
 @pytest.mark.parametrize("mark", [b"TREE", b"GCOL", b'"chains"', b'"complete"', b'"attempt"'])

@@ -1,0 +1,213 @@
+"""The parts of warm-up, and its phases, reached without a run."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as some
+
+import mcmc_mpi as mm
+from mcmc_mpi.lanes.streams import seed_streams
+from mcmc_mpi.model.evaluator import Evaluator
+from mcmc_mpi.model.target import evaluate_places
+from mcmc_mpi.samplers import dream, sampler_class, tuning
+from mcmc_mpi.samplers.adaptation import annealing, ladder_warmup, shares
+from mcmc_mpi.samplers.adaptation.climb import climb, measured
+from mcmc_mpi.samplers.adaptation.evidence import Estimate, importance
+from mcmc_mpi.samplers.adaptation.rescue import rescue
+from mcmc_mpi.samplers.adaptation.search import Search
+from mcmc_mpi.samplers.adaptation.warmup import Phase, Progress, WarmUp
+from mcmc_mpi.samplers.contract import Problem, Stretch, Values, Walkers
+from mcmc_mpi.samplers.density.importance import effective_size, normalised
+from mcmc_mpi.samplers.density.mixture import Mixture
+from mcmc_mpi.samplers.density.unbounded import plain_space
+from mcmc_mpi.samplers.state import records
+from mcmc_mpi.samplers.tracks import Ratios, Recipe, Score
+from tests.samplers.exact import LIMIT
+
+
+class Bench:
+    """A sampler and its state, driven by hand."""
+
+    def __init__(self, function, sampler="auto", d=3, chains=16, spread=5.0):
+        model = mm.Model(function, {"x": [(-20, 20)] * d})
+        self.problem = Problem(model.priors, model.names, 0, chains, seed=1)
+        self.sampler = sampler_class(sampler)(self.problem)
+        self.state, self.step, self.batches = self.sampler.allocate(), 0, []
+        self.evaluator = Evaluator(model, None, chains, link=False)
+        self.evaluator.begin(reject=False, seconds=math.inf)
+        self.walkers = walkers = self.state[Walkers]
+        walkers.stream[:] = seed_streams(1, chains)
+        walkers.x[:, 0] = np.random.default_rng(1).normal(0, spread, (chains, d))
+        for own, new in zip(walkers.values(), self.evaluate(walkers.x[:, 0]), strict=True):
+            own[:] = new
+        self.round = self.sampler.start(self.state)
+
+    def evaluate(self, points, derived=False):
+        target, found = self.evaluator.target, np.empty((2, len(points)))
+        self.batches.append(len(points))
+        for place, x in enumerate(points):
+            target.x[:, 0] = x
+            evaluate_places(target, 1)
+            found[:, place] = target.log_prior[0], target.log_likelihood[0]
+        return Values(*found, np.empty((len(points), 0)))
+
+    def advance(self):
+        steps = self.round.steps
+        stretch = Stretch(self.step, steps, steps + 1, 1, np.empty((len(self.walkers.x), 1, 1)), 0)
+        self.sampler.advance(self.state, self.evaluator.target, stretch)
+        self.step += steps
+
+    def next_round(self):
+        self.advance()
+        self.round = self.sampler.adapt(self.state, self.step, self.evaluate)
+
+    def warm_up(self):
+        return WarmUp(self.problem, self.state, self.step)
+
+
+def narrow(x):
+    return -50 * x @ x
+
+
+def with_a_hidden_mode(x):
+    return np.logaddexp(-0.5 * np.sum((x + 5) ** 2), 3 * math.log(2) - 2 * np.sum((x - 5) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("sampler", "part", "phases"),
+    [
+        ("auto", lambda state: state[Progress], [Phase.ANNEALING, Phase.FITTING, Phase.SAMPLING]),
+        ("tempering", lambda state: state[ladder_warmup.LadderProgress], [*ladder_warmup.Phase]),
+        ("dream", lambda state: state[dream.Archive].pace, [*dream.Phase]),
+    ],
+)
+def test_warm_up_goes_through_its_phases_in_order(sampler, part, phases):
+    bench = Bench(narrow, sampler)
+    seen = [part(bench.state).phase]
+    while not bench.round.keep:
+        bench.next_round()
+        seen.append(part(bench.state).phase)
+    assert seen == sorted(seen) and sorted(set(seen)) == phases
+
+
+def test_annealing_cools_part_of_the_way_and_narrows_the_mixture():
+    bench = Bench(narrow)
+    bench.advance()
+    warm_up = bench.warm_up()
+    warm_up.learner.remember(0)
+    before = warm_up.learner.trained.spreads()
+    assert warm_up.anneal() == Phase.ANNEALING
+    assert 0 < warm_up.beta < 0.01 and (warm_up.mixture.spreads() < 0.6 * before).all()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_plateau_is_not_fitted_by_a_quadratic():
+    bench = Bench(lambda x: 0.0)
+    bench.state[Recipe].space.kind = 0
+    bench.advance()
+    learner = bench.warm_up().learner
+    learner.remember(0)
+    with np.errstate(all="ignore"):
+        assert learner.fit_gaussian(1, learner.trained) is None
+
+
+def searching(function, centre):
+    bench = Bench(function, spread=1)
+    bench.walkers.x[:, 0] += centre
+    bench.walkers.values().log_likelihood[:] = bench.evaluate(bench.walkers.x[:, 0]).log_likelihood
+    known = Mixture.single(np.full(3, centre), np.eye(3), 30)
+    search = Search(known, plain_space(bench.problem.priors), bench.walkers)
+
+    def peaks_from(starts):
+        heights = sum(bench.evaluate(starts)[:2])
+        with np.errstate(all="ignore"):
+            return search.peaks(starts, heights, bench.evaluate)
+
+    return bench, peaks_from
+
+
+def test_scouts_find_a_new_mode_once_with_its_shape_in_few_batches():
+    bench, peaks_from = searching(with_a_hidden_mode, -5.0)
+    starts = np.random.default_rng(0).uniform(-15, 15, (40, 3))
+    bench.batches.clear()
+    peaks = peaks_from(starts)
+    np.testing.assert_allclose(peaks.z, [[5, 5, 5]], atol=0.1)
+    np.testing.assert_allclose(peaks.factors, [0.5 * np.eye(3)], atol=0.01)
+    assert max(bench.batches) == 40 * 3 and len(bench.batches) <= 2 * tuning.CLIMB_ITERATIONS + 3
+
+
+def test_a_high_peak_without_mass_is_no_mode():
+    def with_a_needle(x):
+        gap = x - 6
+        return np.logaddexp(-0.5 * x @ x, -0.5 * gap[0] ** 2 - 5e3 * gap[1:] @ gap[1:])
+
+    assert not len(searching(with_a_needle, 0.0)[1](np.array([[6.5, 6.001, 6]])).z)
+
+
+@settings(derandomize=True, deadline=None, max_examples=20)
+@given(some.integers(1, 6), some.integers(0, 999))
+def test_a_climb_reaches_the_top_of_a_quadratic_and_measures_it(d, seed):
+    random = np.random.default_rng(seed)
+    root = np.linalg.qr(random.normal(size=(d, d)))[0] * random.uniform(0.3, 3, d)
+
+    def heights_at(z, _=None):
+        return -0.5 * np.square(z @ root).sum(axis=-1)
+
+    starts, steps = random.normal(0, 30, (3, d)), np.full(3, 5.0)
+    with np.errstate(all="ignore"):
+        found = climb(
+            heights_at, starts, heights_at(starts), np.eye(d), steps, 40, lambda z, h: h > 0
+        )
+    assert (found.heights > -1).all()
+    for factor in measured(heights_at, found).factors:
+        np.testing.assert_allclose(factor @ factor.T @ root @ root.T, np.eye(d), atol=1e-3)
+
+
+def test_a_cooling_step_keeps_the_share_asked_for():
+    slopes = 1e12 * np.random.default_rng(0).normal(size=5000)
+    beta = annealing.next_beta(0, np.ones(5000), slopes, 0.5)
+    assert effective_size(normalised(beta * slopes)) / 5000 == pytest.approx(0.5, abs=0.03)
+
+
+def test_resampling_gives_each_chain_its_due_within_one_copy():
+    walkers = Bench(narrow, chains=200).walkers
+    before = walkers.values().log_likelihood.copy()
+    annealing.resample(walkers, 1e-3, np.random.default_rng(0))
+    copies = (walkers.values().log_likelihood == before[:, None]).sum(axis=1)
+    assert (np.abs(copies - 200 * normalised(1e-3 * before)) < 1).all()
+    np.testing.assert_array_equal(walkers.values().log_likelihood, [*map(narrow, walkers.x[:, 0])])
+
+
+def test_only_chains_far_below_are_rescued_and_they_keep_their_streams():
+    walkers, sizes = Bench(narrow, chains=4).walkers, np.arange(4.0)
+    walkers.values().log_likelihood[:], streams = [0, -10, -500, 0], walkers.stream.copy()
+    assert rescue(walkers, np.random.default_rng(0), sizes)
+    assert sizes[[0, 1, 3]].tolist() == [0, 1, 3] and sizes[2] != 2
+    assert (walkers.x[2] == walkers.x[int(sizes[2])]).all() and (walkers.stream == streams).all()
+    assert not rescue(walkers, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("independent", "chains", "blocked"), [(0.6, 16, True), (0.6, 256, False), (0.001, 16, False)]
+)
+def test_local_steps_go_in_blocks_only_where_that_helps_and_costs_little(
+    independent, chains, blocked
+):
+    scores, sizes = records(Score, 9), np.array([1, *tuning.LOCAL_SIZES])
+    scores.tried, scores.accepted = 1000, 1000 * independent**sizes
+    scores.progress = scores.accepted * (1 - np.sqrt(1 - sizes**2))
+    found = shares.share_by_progress(scores, learning=False)
+    assert found.sum() == pytest.approx(1)
+    assert (shares.block_length(scores, found, chains) > 1) == blocked
+
+
+def test_importance_sums_of_unlike_scales_give_the_mean_weight():
+    logs, ratios = 900 + np.random.default_rng(0).normal(size=(4, 500)), records(Ratios, 5)
+    weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+    ratios.drawn[:4], ratios.log_unit[:4] = 500, logs.max(axis=1)
+    ratios.total[:4], ratios.squares[:4] = weights.sum(axis=1), (weights**2).sum(axis=1)
+    value, error = importance(ratios).evidence
+    assert abs(value - 900.5) < LIMIT * error < 0.2
+    assert Estimate(1, 1).pooled(Estimate(6, 2)) == pytest.approx((2, math.sqrt(0.8)))
