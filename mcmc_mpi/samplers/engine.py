@@ -19,14 +19,15 @@ from mcmc_mpi.samplers.step import Engine, Queue, Ticket
 from mcmc_mpi.samplers.tracks import Recipe, Tracks, Trail
 
 _PLAIN_WARMUP = 1_000
+_MOST_MOVES = 16  # Without a menu.
 
 
 class MoveSampler(Sampler):
     """Left as it is, it mixes its options equally, in the model's units, and never adapts."""
 
     asks_for_calls = True
-    # The options: each is a place in `moves`, and a setting.
-    menu: tuple[tuple[int, float], ...] = ((0, 0.0),)
+    # The options: each is a place in `moves`, and a setting. By default, each move once.
+    menu: tuple[tuple[int, float], ...] = ()
 
     @abstractmethod
     def moves(self, state: State) -> tuple[Any, ...]:
@@ -34,7 +35,7 @@ class MoveSampler(Sampler):
 
     def sizes(self) -> dict[str, int]:
         unused = dict.fromkeys(("batch", "focus", "time", "tried"), 0)
-        return super().sizes() | unused | {"option": len(self.menu), "largest": 1}
+        return super().sizes() | unused | {"option": len(self.menu) or _MOST_MOVES, "largest": 1}
 
     def allocate(self) -> State:
         return State.zeros((Walkers, Tracks, Recipe, *self.parts), self.private, self.sizes())
@@ -49,11 +50,12 @@ class MoveSampler(Sampler):
         """Fill in the recipe: one rung at the posterior, and equal shares."""
         recipe, moves = state[Recipe], self.moves(state)
         bases = [getattr(type(move), "log_base", None) for move in moves]
-        for place, (number, setting) in enumerate(self.menu):
+        menu = self.menu or [(number, 0.0) for number in range(len(moves))]
+        for place, (number, setting) in enumerate(menu):
             needs = getattr(moves[number], "needs", POINT)
             recipe.options[place] = number, setting, needs, 1 + bases.index(bases[number])
         recipe.span.moving = recipe.span.block = 1
-        recipe.shares[:], recipe.betas[0], recipe.units[:] = 1 / len(self.menu), 1, 1
+        recipe.shares[:, : len(menu)], recipe.betas[0], recipe.units[:] = 1 / len(menu), 1, 1
         recipe.focus[1:] = -1
         recipe.space[:] = unbounded.plain_space(self.problem.priors)
 

@@ -27,33 +27,31 @@ LOCAL_SIZES = 0.75, 0.5, 0.3, 0.17, 0.09, 0.04, 0.012, 0.002  # Down to a poor f
 # The least share of independent draws, which give the evidence, and then of each local size.
 # Those free a chain that is stuck where the mixture is thin.
 LEAST_SHARES = 0.1, 0.03, 0.03, 0.02, 0.01, 0.01, 0.005, 0.005, 0.005
-LEAST_LEARNING_SHARE = 0.015  # Enough tries in a round to measure each size.
 TRAINING_BONUS = 2.0  # An independent draw in warm-up also trains the mixture,
 EVIDENCE_BONUS = 1.2  # and one after it sharpens the evidence.
 GREED = 3  # Shares go by this power of the progress, which favours the best without trusting it.
 CALLS_AT_ONCE = 128  # That the chains should offer: twice 64 ranks, so uneven calls balance.
 LONGEST_BLOCK = 4  # Longer blocks of local steps explore too little.
 BLOCK_LOSS = 0.05  # The share of the progress that blocks may cost.
-WIDE_SHARE = 0.04, 0.12  # Of the heavy-tailed component, for a perfect fit and for a poor one.
-EVENNESS = 0.3, 0.1  # How far small components are favoured while learning, and afterwards.
+WIDE_SHARE = 0.07  # Of the components with heavy tails, which cover what the fit has missed.
+EVENNESS = 0.15  # How far small components are favoured, since their weights are least sure.
 
 # The rounds of `auto`
 
 ROUND_CALLS = Linear(250, 45)  # About what refitting a component needs,
 MOST_ROUND_CALLS = 3_072  # up to what a round's trail holds.
 SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
-ROUND_GROWTH = 0.4  # A round's least share of the calls since annealing, so that fits stay few.
-SLOW_RATE = 0.1  # Independent draws a call, under which rounds stretch,
-LONGEST_STRETCH = 3  # by at most this factor.
+ROUND_GROWTH = 0.25  # A round's least share of the calls since annealing, so that fits stay few.
 ROUNDS_REMEMBERED = 8  # Older proposals were too poor to add much.
-ANNEALING_SAMPLE = Linear(40, 10)  # Independent draws that a cooling step should leave,
-ANNEALING_SHARES = 0.25, 0.6  # within these shares of the sample.
+ANNEALING_OVERLAP = 0.2  # The share of a sample that a cooling step leaves useful.
 ENOUGH_DRAWS = Linear(300, 40)  # Independent ones, to fit a posterior that a mixture suits.
 GOOD_RATE = 0.7  # Independent draws a call, or acceptance, that leaves nothing to gain.
-USUAL_ESS = 8_000  # A round must save its own calls in a run of this length.
+POOREST = 3  # A lower rate asks for more draws, by the square of its ratio to that, up to this.
+USUAL_ESS = 4_000  # A round must save its own calls in a run of this length.
 MOST_FITTING_CALLS = Linear(20_000, 3_000)  # After these, more fitting has not been seen to help.
 MOST_ROUNDS = 400  # Annealing across all the range of a float takes fewer.
 MANY_DIMENSIONS = 12  # Beyond these, values teach a Gaussian faster than draws do.
+POOR_ACCEPTANCE = 0.1  # Under this they may do so in few dimensions too.
 NEARLY_EXACT = 0.5  # Nats of error within which a quadratic replaces annealing.
 
 # The search for other modes
@@ -76,6 +74,7 @@ RUNG_OVERLAP = 0.45  # The share of a rung's sample that serves the next. About 
 REFUSED_SWAPS = 0.5  # Gives the most round trips for a call.
 WORST_REFUSED = 0.7, 0.85  # At which rungs are respaced in warm-up, and after it.
 GROWTH_CALLS = Linear(150, 30)  # For each new rung: enough for a rough fit.
+GROWTH_RATE = 0.2  # Independent draws a step, under which those calls are stretched.
 MOST_GROWTH_ROUNDS = 600
 LADDER_CALLS = Linear(600, 60)  # On each rung, in the first round of the whole ladder,
 LADDER_STEPS = Linear(30, 6)  # in at least so many steps, so that states travel along it.

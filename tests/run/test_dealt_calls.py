@@ -120,7 +120,7 @@ def test_an_error_in_a_search_names_its_point_and_no_chain(monkeypatch):
         evaluate(np.array([[1.0, 2, 3]]))
 
     monkeypatch.setattr("mcmc_mpi.samplers.dream.Dream.adapt", adapt)
-    with pytest.raises(mm.ModelError, match="the model failed at a=1.0, b=2.0, c=3.0"):
+    with pytest.raises(mm.ModelError, match=r"the model failed at a=1\.0, b=2\.0, c=3\.0"):
         mm.sample(mm.Model(lambda x: 1 / int(x[0] != 1), BOX), sampler="dream", **SHORT)
 
 

@@ -19,7 +19,7 @@ from mcmc_mpi.samplers.tracks import Recipe, Tracks
 
 ADDED_COMPONENTS = 2  # By `Ladder.publish`.
 _FENCES = 1e-9  # The share of a prior beyond each.
-_WIDE_SHARE, _EVENNESS, _PRIOR_SHARE = 0.06, 0.2, 0.4
+_PRIOR_SHARE = 0.4
 
 
 def even_betas(betas: Floats, refusals: Floats, rungs: int) -> tuple[Floats, Ints]:
@@ -68,7 +68,7 @@ class Ladder:
 
     def publish(self, rung: int, mixture: Mixture) -> None:
         self._recipe.units[rung] = mixture.spreads()
-        proposal = defended(mixture, _WIDE_SHARE, _EVENNESS)
+        proposal = defended(mixture)
         if rung == self.rungs - 1:
             # Its fit follows where the likelihood is not zero, and may miss an island.
             proposal = proposal.joined(self._prior(), _PRIOR_SHARE)

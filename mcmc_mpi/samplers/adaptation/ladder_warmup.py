@@ -111,7 +111,7 @@ class LadderWarmUp:
         return Phase.SEARCHING
 
     def _pace_growth(self, rate: float) -> None:
-        calls = tuning.GROWTH_CALLS(self.d) * np.clip(2 * tuning.SLOW_RATE / max(rate, 1e-9), 1, 4)
+        calls = tuning.GROWTH_CALLS(self.d) * np.clip(tuning.GROWTH_RATE / max(rate, 1e-9), 1, 4)
         steps = max(calls / self.problem.chains, 6)
         if self.problem.warmup is not None:
             steps = min(steps, max(self.problem.warmup / 60, steps / 2))

@@ -93,17 +93,15 @@ class Learner:
         return bool(offsets.max() > 2)
 
     def pool(self, beta: float) -> Weighted:
-        last = self.rounds.last
-        oldest = max(self.rounds.oldest, last - tuning.ROUNDS_REMEMBERED)
+        oldest = max(self.rounds.oldest, self.rounds.last - tuning.ROUNDS_REMEMBERED)
         trials = self.memory.trials.since(oldest)
         trials = trials.rows(trials.worth > 0)
-        states = self.memory.states.since(oldest if beta == 1 else max(oldest, last - 3))
+        states = self.memory.states.since(oldest)
         weights = np.concatenate([trials.weights(beta), states.weights(beta)])
         matter = weights > 1e-8 * weights.max()
         return Weighted(trials.joined(states).rows(matter), weights[matter])
 
-    def fit_mixture(self, beta: float, *, poorly: bool) -> Mixture:
-        """`poorly` says that few draws of the last one were accepted."""
+    def fit_mixture(self, beta: float) -> Mixture:
         seen, weights = self.pool(beta).thinned(_FITTED_POINTS(self._d), self._generator)
         start = self.trained
         if beta == 1 and weights.sum() > _FEWEST_TO_REMAP:
@@ -115,7 +113,7 @@ class Learner:
             if len(start.weights) > 2:
                 weights = shapes.favour_narrowing(z, heights, weights)
         sample = Sample(z, weights, seen.held_out, heights)
-        self.trained, final = fit(sample, start, most_components(self._d), self._generator, poorly)
+        self.trained, final = fit(sample, start, most_components(self._d), self._generator)
         return final
 
     def fit_gaussian(self, beta: float, rival: Mixture) -> tuple[Mixture, float] | None:

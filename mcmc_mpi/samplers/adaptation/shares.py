@@ -38,7 +38,7 @@ def share_by_progress(scores: Records, *, learning: bool, independent: float = 0
     gains = _gains(scores)
     gains[0] *= tuning.TRAINING_BONUS if learning else tuning.EVIDENCE_BONUS
     wanted = (gains / gains.max()) ** tuning.GREED
-    least = np.maximum(tuning.LEAST_SHARES, tuning.LEAST_LEARNING_SHARE * learning)
+    least = np.array(tuning.LEAST_SHARES)
     least[0] = max(least[0], independent)
     shares: Floats = least + (1 - least.sum()) * wanted / wanted.sum()
     return shares

@@ -19,7 +19,7 @@ from mcmc_mpi.samplers.adaptation.rescue import rescue
 from mcmc_mpi.samplers.adaptation.search import Search, Visited, count_modes, with_peaks
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
 from mcmc_mpi.samplers.density import maps
-from mcmc_mpi.samplers.density.fitting import defended, most_components, outer_tails
+from mcmc_mpi.samplers.density.fitting import defended, most_components
 from mcmc_mpi.samplers.density.tables import Proposals
 from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
 from mcmc_mpi.samplers.engine import begin_round, total_scores
@@ -99,7 +99,8 @@ class WarmUp:
         learning, least = phase != Phase.SAMPLING, 0.5 * self.progress.gaussian
         found = shares.share_by_progress(self.scores, learning=learning, independent=least)
         self.recipe.shares[0] = found
-        self.recipe.span.block = shares.block_length(self.scores, found, self.problem.chains)
+        if not learning:  # Warm-up needs its local steps to explore.
+            self.recipe.span.block = shares.block_length(self.scores, found, self.problem.chains)
         return self._begin(phase)
 
     def _learning_phase(self) -> Phase:
@@ -108,16 +109,14 @@ class WarmUp:
     def anneal(self) -> Phase:
         """Cool as far as the points seen allow, and fit the mixture there."""
         seen, weights = self.learner.pool(self.beta)
-        share = np.clip(tuning.ANNEALING_SAMPLE(self.d) / weights.sum(), *tuning.ANNEALING_SHARES)
-        share = 0.3 if self.d > tuning.MANY_DIMENSIONS else share
-        beta = annealing.next_beta(self.beta, weights, seen.slopes(), share)
+        beta = annealing.next_beta(self.beta, weights, seen.slopes(), tuning.ANNEALING_OVERLAP)
         if (due := self._beta_on_schedule(beta)) > beta:
             # No resampling: chains left in different modes must show in R-hat.
             beta, self.doubts.hurried = due, True
         else:
             annealing.resample(self.walkers, beta - self.beta, self.generator)
         self.beta = beta
-        self._refit(self._rate())
+        self._refit()
         return self._learning_phase()
 
     def _beta_on_schedule(self, beta: float) -> float:
@@ -131,14 +130,13 @@ class WarmUp:
 
     def fit(self) -> Phase:
         """Improve the mixture at the posterior, until a round no longer saves its own calls."""
-        rate = self._rate()
         exact = self.progress.gaussian and self.acceptance > tuning.GOOD_RATE
-        settled = self._has_settled(rate, exact)
+        settled = self._has_settled(self._rate(), exact)
         if exact:
             self.mixture = self.learner.trained
         else:
             rescue(self.walkers, self.generator)
-            self._refit(rate)
+            self._refit()
         return Phase.SAMPLING if settled and self.problem.warmup is None else Phase.FITTING
 
     def _rate(self) -> float:
@@ -158,7 +156,7 @@ class WarmUp:
         progress.fitting_calls += self.calls
         saving, progress.rate = tuning.USUAL_ESS * (1 / max(progress.rate, 1e-9) - 1 / rate), rate
         # A proposal that fits poorly is the likeliest to have left something out.
-        poorness = np.clip(tuning.GOOD_RATE / rate, 1, tuning.LONGEST_STRETCH)
+        poorness = np.clip(tuning.GOOD_RATE / rate, 1, tuning.POOREST)
         enough = progress.fitting_draws > tuning.ENOUGH_DRAWS(self.d) * poorness**2
         spent = progress.fitting_calls > tuning.MOST_FITTING_CALLS(self.d)
         return bool(exact or spent or (enough and saving < self.calls))
@@ -166,10 +164,10 @@ class WarmUp:
     def _start_fitting_again(self) -> None:
         self.progress.fitting_draws = self.progress.fitting_calls = self.progress.rate = 0
 
-    def _refit(self, rate: float) -> None:
+    def _refit(self) -> None:
         progress, learner = self.progress, self.learner
-        self.mixture = learner.fit_mixture(self.beta, poorly=self.acceptance < 0.25)
-        wanted = self.acceptance < tuning.SLOW_RATE or progress.gaussian
+        self.mixture = learner.fit_mixture(self.beta)
+        wanted = self.acceptance < tuning.POOR_ACCEPTANCE or progress.gaussian
         if self.d > tuning.MANY_DIMENSIONS:
             wanted = wanted or self.acceptance < tuning.GOOD_RATE or self.beta < 1
         found = learner.fit_gaussian(self.beta, self.mixture) if wanted else None
@@ -179,8 +177,6 @@ class WarmUp:
                 learner.rounds.oldest = learner.rounds.last
             self.mixture, self.beta = found
             learner.trained = self.mixture
-        elif not learner.has_drifted:
-            self.next_calls *= np.clip(tuning.SLOW_RATE / rate, 1, tuning.LONGEST_STRETCH)
 
     def _must_end(self) -> bool:
         rounds, warmup = self.learner.rounds, self.problem.warmup
@@ -252,14 +248,7 @@ class WarmUp:
     def _begin(self, phase: Phase) -> Round:
         done = phase == Phase.SAMPLING
         self.progress.phase, self.recipe.betas[0] = phase, 1 if done else self.beta
-        # The worse the fit, the more is left to the components with heavy tails.
-        wide = float(np.clip(0.25 * (1 - self.progress.rate), *tuning.WIDE_SHARE))
-        if len(self.mixture.weights) > 2:
-            proposal = defended(self.mixture, 0.6 * wide, tuning.EVENNESS[done])
-            proposal = proposal.joined(outer_tails(self.mixture), 0.5 * wide)
-        else:
-            proposal = defended(self.mixture, wide, tuning.EVENNESS[done])
-        self.state[Proposals].tables.put(0, proposal)
+        self.state[Proposals].tables.put(0, defended(self.mixture, outer=True))
         self.recipe.units[0] = self.mixture.spreads()
         steps = 0 if done else self._next_steps()
         begin_round(self.state, self.step, steps)

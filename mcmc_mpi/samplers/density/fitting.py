@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Bools, Floats
+from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.density.importance import effective_size
 from mcmc_mpi.samplers.density.mixture import Mixture, invert, log_t_constant
 from mcmc_mpi.samplers.density.rivals import Rivals, clusters, farthest_points
@@ -13,7 +14,6 @@ from mcmc_mpi.samplers.density.rivals import Rivals, clusters, farthest_points
 _DOFS = np.array([1.0, 2, 3, 5, 8, 13, 20, 35, 60, 150, 500, 2000])
 OUTER_COMPONENTS = 6
 _GAIN = 0.006  # Held-out nats that more components must bring.
-_FEW_DIMENSIONS = 12
 
 
 class Sample(NamedTuple):
@@ -78,7 +78,7 @@ def _fit(sample: Sample, start: Mixture, most: int, generator: np.random.Generat
     else:
         training = _Fitter(points[:, rest], sample.weights[rest], start, factor, inverse)
         checks, check_weights = points[:, held], sample.weights[held] / sample.weights[held].sum()
-        if len(centre) > _FEW_DIMENSIONS:
+        if len(centre) > tuning.MANY_DIMENSIONS:
             everything.sparsity = training.choose_sparsity(checks, check_weights)
 
         def score(mixture: Mixture) -> float:
@@ -97,12 +97,17 @@ def _fit(sample: Sample, start: Mixture, most: int, generator: np.random.Generat
     return Fit(trained.mapped(centre, factor), final.mapped(centre, factor))
 
 
-def defended(mixture: Mixture, share: float, evenness: float) -> Mixture:
-    """A safer proposal: small components gain weight, and one more spans all with heavy tails."""
-    weights = mixture.weights ** (1 - evenness)
-    centre, factor = mixture.envelope()
+def defended(mixture: Mixture, *, outer: bool = False) -> Mixture:
+    """A safer proposal: small components gain weight, and one more spans all with heavy tails.
+
+    With `outer`, a mixture that may be curved also gets `outer_tails`.
+    """
+    weights, (centre, factor) = mixture.weights ** (1 - tuning.EVENNESS), mixture.envelope()
+    even = mixture._replace(weights=weights / weights.sum())
     wide = Mixture.single(centre, factor * (1 + 1.5 / math.sqrt(len(centre))), 3.0)
-    return mixture._replace(weights=weights / weights.sum()).joined(wide, share)
+    if outer and len(weights) > 2:
+        wide = wide.joined(outer_tails(mixture), 0.5)
+    return even.joined(wide, tuning.WIDE_SHARE)
 
 
 def outer_tails(mixture: Mixture) -> Mixture:
