@@ -33,8 +33,9 @@ GREED = 3  # Shares go by this power of the progress, which favours the best wit
 CALLS_AT_ONCE = 128  # That the chains should offer: twice 64 ranks, so uneven calls balance.
 LONGEST_BLOCK = 4  # Longer blocks of local steps explore too little.
 BLOCK_LOSS = 0.05  # The share of the progress that blocks may cost.
-WIDE_SHARE = 0.07  # Of the components with heavy tails, which cover what the fit has missed.
-EVENNESS = 0.15  # How far small components are favoured, since their weights are least sure.
+# For kept draws, and while a mixture is learned, when it must find what it has missed:
+WIDE_SHARE = 0.06, 0.12  # Of the components with heavy tails.
+EVENNESS = 0.1, 0.3  # How far small components are favoured.
 
 # The rounds of `auto`
 
@@ -43,10 +44,13 @@ MOST_ROUND_CALLS = 3_072  # up to what a round's trail holds.
 SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
 ROUND_GROWTH = 0.25  # A round's least share of the calls since annealing, so that fits stay few.
 ROUNDS_REMEMBERED = 8  # Older proposals were too poor to add much.
-ANNEALING_OVERLAP = 0.2  # The share of a sample that a cooling step leaves useful.
+# Annealing that outruns slow chains strands them on a ridge, far from the posterior. So:
+ANNEALING_SAMPLE = Linear(40, 10)  # Independent draws that a cooling step should leave,
+OVERLAPS = 0.2, 0.6  # within these shares of the sample.
+SLOW_RATE = 0.1  # Independent draws a call, under which rounds are stretched.
 ENOUGH_DRAWS = Linear(300, 40)  # Independent ones, to fit a posterior that a mixture suits.
 GOOD_RATE = 0.7  # Independent draws a call, or acceptance, that leaves nothing to gain.
-POOREST = 3  # A lower rate asks for more draws, by the square of its ratio to that, up to this.
+POOREST = 3  # The most by which a low rate stretches a round, and squared the draws needed.
 USUAL_ESS = 4_000  # A round must save its own calls in a run of this length.
 MOST_FITTING_CALLS = Linear(20_000, 3_000)  # After these, more fitting has not been seen to help.
 MOST_ROUNDS = 400  # Annealing across all the range of a float takes fewer.

@@ -109,7 +109,8 @@ class WarmUp:
     def anneal(self) -> Phase:
         """Cool as far as the points seen allow, and fit the mixture there."""
         seen, weights = self.learner.pool(self.beta)
-        beta = annealing.next_beta(self.beta, weights, seen.slopes(), tuning.ANNEALING_OVERLAP)
+        overlap = np.clip(tuning.ANNEALING_SAMPLE(self.d) / weights.sum(), *tuning.OVERLAPS)
+        beta = annealing.next_beta(self.beta, weights, seen.slopes(), overlap)
         if (due := self._beta_on_schedule(beta)) > beta:
             # No resampling: chains left in different modes must show in R-hat.
             beta, self.doubts.hurried = due, True
@@ -177,6 +178,8 @@ class WarmUp:
                 learner.rounds.oldest = learner.rounds.last
             self.mixture, self.beta = found
             learner.trained = self.mixture
+        elif not learner.has_drifted:
+            self.next_calls *= np.clip(tuning.SLOW_RATE / self._rate(), 1, tuning.POOREST)
 
     def _must_end(self) -> bool:
         rounds, warmup = self.learner.rounds, self.problem.warmup
@@ -248,7 +251,7 @@ class WarmUp:
     def _begin(self, phase: Phase) -> Round:
         done = phase == Phase.SAMPLING
         self.progress.phase, self.recipe.betas[0] = phase, 1 if done else self.beta
-        self.state[Proposals].tables.put(0, defended(self.mixture, outer=True))
+        self.state[Proposals].tables.put(0, defended(self.mixture, learning=not done, outer=True))
         self.recipe.units[0] = self.mixture.spreads()
         steps = 0 if done else self._next_steps()
         begin_round(self.state, self.step, steps)

@@ -97,17 +97,18 @@ def _fit(sample: Sample, start: Mixture, most: int, generator: np.random.Generat
     return Fit(trained.mapped(centre, factor), final.mapped(centre, factor))
 
 
-def defended(mixture: Mixture, *, outer: bool = False) -> Mixture:
+def defended(mixture: Mixture, *, learning: bool = False, outer: bool = False) -> Mixture:
     """A safer proposal: small components gain weight, and one more spans all with heavy tails.
 
     With `outer`, a mixture that may be curved also gets `outer_tails`.
     """
-    weights, (centre, factor) = mixture.weights ** (1 - tuning.EVENNESS), mixture.envelope()
+    weights = mixture.weights ** (1 - tuning.EVENNESS[learning])
+    centre, factor = mixture.envelope()
     even = mixture._replace(weights=weights / weights.sum())
     wide = Mixture.single(centre, factor * (1 + 1.5 / math.sqrt(len(centre))), 3.0)
     if outer and len(weights) > 2:
         wide = wide.joined(outer_tails(mixture), 0.5)
-    return even.joined(wide, tuning.WIDE_SHARE)
+    return even.joined(wide, tuning.WIDE_SHARE[learning])
 
 
 def outer_tails(mixture: Mixture) -> Mixture:
