@@ -77,8 +77,10 @@ def _load(
     # Collecting during imports finds nothing, and takes a tenth of their time.
     gc.disable()
     from mcmc_mpi.cli.models import default_output, load_model
+    from mcmc_mpi.lanes.jit import load_compiler
     from mcmc_mpi.run.rank import Run
 
+    load_compiler()
     gc.freeze()
     gc.enable()
     options["output"] = options["output"] or default_output(spec)

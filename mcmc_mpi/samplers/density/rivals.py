@@ -55,7 +55,6 @@ class Rivals:
             terms = mixture.log_terms(mixture.distances(self.points))
             owners, thinness = terms.argmax(axis=0), log_target - log_sum_exp(terms)
             found.append(self._split(mixture, min(room, count), owners, thinness, generator))
-            found.append(self._born(mixture, min(room, 1 + count // 3), owners, thinness))
         if count > 1 and (room <= 0 or generator.random() < 0.3):
             order = np.argsort(-mixture.weights * generator.uniform(0.3, 1, count))
             found.append(mixture.only(order[: count - 1 - count // 6]))
@@ -120,17 +119,3 @@ class Rivals:
             0.5, 1, len(axes)
         )
         return np.asarray(axes[non_normality.argmax()])
-
-    def _born(
-        self, mixture: Mixture, extra: int, owners: NDArray[np.intp], thinness: Floats
-    ) -> Mixture:
-        """Add components where the target most exceeds the mixture."""
-        need = thinness + 0.5 * np.log(self.weights)
-        born = mixture
-        for _ in range(extra):
-            at = int(need.argmax())
-            k = owners[at]
-            child = Mixture.single(self.points[:, at], 0.7 * mixture.factors[k], mixture.dofs[k])
-            born = born.joined(child, 0.15 / len(born.weights))
-            need = np.where(child.distances(self.points)[0] < 4 * self.d, -np.inf, need)
-        return born
