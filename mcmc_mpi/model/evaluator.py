@@ -56,7 +56,8 @@ class Evaluator:
         self.incidents: list[Incident] = []
         self.signalled = False  # A failure looks like the work of a signal that stops the job.
         self.error: BaseException | None = None
-        self._deadline = math.inf
+        self._deadline, self._last_pack = math.inf, 0.0
+        self.longest = 0.0  # The seconds of the job's slowest pack, where Python is called.
 
         priors, places = model.priors, blocks_for(capacity) * WIDTH
         buffers = (
@@ -99,7 +100,8 @@ class Evaluator:
         """Start a job, which should hurry to its end after `seconds`."""
         self.target.tally[:WANTS_FINITE] = 0
         self.incidents, self.signalled, self.error = [], False, None
-        self._reject, self._deadline = reject, time.monotonic() + seconds
+        self._reject, self._last_pack, self.longest = reject, time.monotonic(), 0.0
+        self._deadline = self._last_pack + seconds
 
     def hurry(self) -> None:
         self.target.tally[HURRY] = 1
@@ -130,7 +132,11 @@ class Evaluator:
             except BaseException as error:  # It cannot cross the kernel's compiled frames.
                 self.error = error
             self.calls.rest()
-            if time.monotonic() > self._deadline and not self.calls.replaying:
+            now = time.monotonic()
+            if now - self._last_pack > self.longest:
+                self.longest = now - self._last_pack
+            self._last_pack = now
+            if now > self._deadline and not self.calls.replaying:
                 self.hurry()
             return self.error is not None
 

@@ -63,6 +63,7 @@ class Dealer:
         self.is_ample = ranks == 1 or self._groups >= 2 * ranks  # To keep all ranks busy.
         self._cores = min(cores, self.ranks)
         self.static = schedule == "static"
+        self.singly = False  # Whether a job is one step of one group.
         self._paces = [Pace() for _ in range(self.ranks)]
         self._overall = Pace()
         self._free_at = np.zeros(self._groups, np.int64)
@@ -89,7 +90,7 @@ class Dealer:
         step = int(self._free_at[first])
         if step >= limit:
             return None
-        budget = max(1, self._paces[rank].work_in(LONGEST_JOB))
+        budget = 1 if self.singly else max(1, self._paces[rank].work_in(LONGEST_JOB))
         size = max(1, self._pack_size(budget) // self.grain)
         start = first - (first - low) % size
         pack = self._free_at[start : min(start + size, high)]

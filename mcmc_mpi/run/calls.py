@@ -73,21 +73,26 @@ class Caller:
         ledger, pace, failures = self._ledger, self._dispatcher.pace, list[str]()
         reject = self.reject or purpose in (Purpose.SURVEY, Purpose.COMPARISON)
         counts = purpose != Purpose.COMPARISON
-        width = Outcomes.width(self._derived_size * derived)
+        derived_size = self._derived_size * derived
 
         def next_job(rank: int) -> Dealt | None:
             while counts and self.unsaved.can_recall:
                 if (request := source.take(1)) is None:
                     return None
-                if (known := self.unsaved.recall(request.points, width)) is None:
+                rows = self.unsaved.recall(request.points)
+                if rows is None or (known := Outcomes.widened(rows, derived_size)) is None:
                     break
-                source.fill(request.rows, Outcomes(known))
+                source.fill(request.rows, known)
                 source.catch_up()
             else:
-                request = source.take(max(1, pace.work_in(SHORTEST_JOB) // self.lot))
+                lots = 0 if self._dispatcher.is_wary else pace.work_in(SHORTEST_JOB) // self.lot
+                request = source.take(max(1, lots))
                 if request is None:
                     return None
-            order = Calls(*request[1:], purpose, reject, derived, not ledger.is_warming_up)
+            is_first = purpose == Purpose.START and request.rows[0] == 0
+            order = Calls(
+                *request[1:], purpose, reject, derived, is_first, not ledger.is_warming_up
+            )
             usual = len(request.rows) * pace.per_step if pace.work else 0.0
             what = functools.partial(self._describe, request)
             return Dealt(request, pack(order), _EARLIEST_REPLY * usual, what)
@@ -103,7 +108,9 @@ class Caller:
                 ledger.enter_calls(rank, reply, request.chains[:done], purpose)
                 self.unsaved.add(np.hstack([request.points[:done], reply.outcomes]), reply.seconds)
             failures += [one.message for one in reply.incidents if one.message][: not failures]
-            source.fill(request.rows[:done], Outcomes(reply.outcomes))
+            outcomes = Outcomes.widened(reply.outcomes, derived_size)
+            assert outcomes is not None
+            source.fill(request.rows[:done], outcomes)
             source.put_back(request.rows[done:])
         return failures
 

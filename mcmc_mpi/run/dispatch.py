@@ -1,5 +1,6 @@
 """Rank 0 deals jobs, gathers their replies and saves meanwhile."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +19,8 @@ _TICK = 0.05
 _SILENT_FACTOR, _SILENT_SECONDS, _SILENT_FIRST = 10, 10.0, 600.0
 _SHORTEST_DEALT_CALL = 0.001  # Seconds. About what its messages take.
 _SHORTEST_NOTED_CALL = 0.01
+_WARY_CALLS = 300  # For each second of a slow call. Dealing them singly adds about a tenth to it.
+_COMPILING_JOBS = 2  # A rank's first ones say little about the model.
 
 
 class Dispatcher:
@@ -35,7 +38,8 @@ class Dispatcher:
         self._with_root = with_root  # By rank: whether it shares rank 0's copy of the state.
         self.ranks, self.pace = len(with_root), Pace()  # Of one call.
         self._have_shared: set[int] = set()
-        self._usual_job = 0.0
+        self._usual_job = self._wary_calls = 0.0
+        self._jobs_done = [0] * self.ranks
         self._named_silent: set[tuple[int, float]] = set()
         self._next_roll_call = 0.0
 
@@ -50,8 +54,15 @@ class Dispatcher:
         if reason := self.interrupts.reason() or self.crew.stop_request:
             raise Interrupted(f"stopped by {reason}")
 
+    @property
+    def is_wary(self) -> bool:
+        """Whether a call was slow not long ago. A mean would hide it among quick ones."""
+        return self._wary_calls > 0
+
     def slowness(self) -> float:
         """Above 1, dealing single calls pays: it fills more ranks, and a kill loses none."""
+        if self.is_wary:
+            return math.inf
         threshold = _SHORTEST_DEALT_CALL
         if self.dealer.is_ample:  # Then only where rank 0 has time to spare.
             threshold = min(max(_SHORTEST_NOTED_CALL, self.ranks * threshold), SLOW_CALL)
@@ -65,6 +76,7 @@ class Dispatcher:
         kept_from = None if ledger.is_warming_up else ledger.step_of(0)
 
         def next_job(rank: int) -> Dealt | None:
+            dealer.singly = self.is_wary
             if kept_from is None:
                 job = dealer.take(rank, goal)
             else:
@@ -112,10 +124,17 @@ class Dispatcher:
                 reply, payload = unpack(message)
                 if reply.error is not None:
                     raise ModelError(reply.error)
-                self._usual_job = max(0.9 * self._usual_job, reply.seconds)
-                if reply.tally.calls:
-                    self.pace.add(reply.seconds, reply.tally.calls, fading=0.8)
+                self._time(rank, reply)
                 yield rank, ticket, reply, payload
+
+    def _time(self, rank: int, reply: Reply) -> None:
+        self._usual_job = max(0.9 * self._usual_job, reply.seconds)
+        if reply.tally.calls:
+            self.pace.add(reply.seconds, reply.tally.calls, fading=0.8)
+        self._jobs_done[rank] += 1
+        self._wary_calls -= reply.tally.calls
+        if reply.longest > SLOW_CALL and self._jobs_done[rank] > _COMPILING_JOBS:
+            self._wary_calls = max(self._wary_calls, _WARY_CALLS * min(reply.longest, 60))
 
     def _name_silent_ranks(self) -> None:
         now = time.monotonic()

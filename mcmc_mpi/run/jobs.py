@@ -41,7 +41,7 @@ class Advance(NamedTuple):
 
 
 class Purpose(enum.IntEnum):
-    START = 0  # Chain 0's first call also checks the indices of `njit` code.
+    START = 0
     SAMPLER = 1
     SURVEY = 2  # Of the priors. From here on the points are not the sampler's: +inf only fails.
     COMPARISON = 3  # With a file. These calls count for nothing.
@@ -55,6 +55,7 @@ class Calls(NamedTuple):
     purpose: Purpose
     reject: bool
     derived: bool  # Whether those values are wanted.
+    checks_bounds: bool  # Whether an extra call at the first point checks `njit` indices.
     keeping: bool  # Whether warm-up is over.
 
 
@@ -66,16 +67,28 @@ class Outcomes(NamedTuple):
 
     table: Floats
 
-    @staticmethod
-    def width(derived_size: int) -> int:
-        return 5 + derived_size
-
     @classmethod
     def empty(cls, count: int, derived_size: int) -> Self:
         """Of zero density, at no call."""
-        table = np.zeros((count, cls.width(derived_size)))
+        table = np.zeros((count, 5 + derived_size))
         table[:, :2] = -math.inf
         return cls(table)
+
+    def narrowed(self) -> Floats:
+        """Without derived values, if no point has any."""
+        return self.table if (self.table[:, 1] > -math.inf).any() else self.table[:, :5]
+
+    @classmethod
+    def widened(cls, rows: Floats | list[Floats], derived_size: int) -> Self | None:
+        """The reverse. None if a row of finite density is not that wide."""
+        if isinstance(rows, np.ndarray) and rows.shape[1] == 5 + derived_size:
+            return cls(rows)
+        wide = cls.empty(len(rows), derived_size)
+        for row, given in zip(wide.table, rows, strict=True):
+            if len(given) != len(row) and given[1] > -math.inf:
+                return None
+            row[: len(given)] = given[: len(row)]
+        return wide
 
     def values(self) -> Values:
         return Values(self.table[:, 0], self.table[:, 1], self.table[:, 5:])
@@ -97,6 +110,7 @@ class Reply:
     witnesses: list[Witness]
     done: list[Job] = field(default_factory=list)  # To `Advance`.
     outcomes: Floats | None = None  # To `Calls`.
+    longest: float = 0.0  # The seconds of a Python model's slowest pack of calls.
     error: str | None = None
 
 

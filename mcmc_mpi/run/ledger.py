@@ -100,7 +100,7 @@ class Ledger:
         self.tally.add(reply.tally)
         self._enter_work(rank, reply, steps)
         self._enter_examples(reply)
-        self._urgent |= reply.seconds > SLOW_CALL * reply.tally.calls > 0
+        self._urgent |= max(reply.longest, reply.seconds / max(reply.tally.calls, 1)) > SLOW_CALL
 
     def enter_calls(self, rank: int, reply: Reply, chains: Ints, purpose: Purpose) -> None:
         """All but their tally, which counts once they have been used."""

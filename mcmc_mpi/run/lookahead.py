@@ -62,7 +62,9 @@ class Lookahead:
         for _ in range(min(lots if self._lot == 1 else 1, len(self._waiting))):
             rows += self._rows_of_lot(heapq.heappop(self._waiting)[1])
         taken = np.array(rows)
-        return Request(taken, taken % self._chains, self._queue.x[taken])
+        points = self._queue.x[taken]
+        points[np.isnan(points[:, 0])] = math.nan  # The rest of such a row is left from before.
+        return Request(taken, taken % self._chains, points)
 
     def _rows_of_lot(self, first: int) -> range:
         return range(first, first + min(self._lot, self._chains - first % self._chains))
@@ -125,4 +127,5 @@ class Lookahead:
     def _unused_calls(self) -> Floats:
         rows, queue = self._stages == KNOWN, self._queue
         values = self._log_priors[rows], self._log_likelihoods[rows]
-        return np.column_stack([queue.x[rows], *values, self._tallies[rows], queue.derived[rows]])
+        points = np.where(np.isnan(queue.x[rows, :1]), math.nan, queue.x[rows])
+        return np.column_stack([points, *values, self._tallies[rows], queue.derived[rows]])

@@ -76,10 +76,10 @@ class Loop:
 
     def run(self) -> Assessment | None:
         """Returns the verdict, if it has just been made."""
-        ledger, saved = self._ledger, False
+        ledger, saved, newly_edited = self._ledger, False, False
         starts = StartSearch(self._model, self._plan, ledger, self._caller, self._progress)
         if ledger.writer.exists:
-            self._check_saved_run()
+            newly_edited = self._check_saved_run()
             if self._is_finished:
                 return None
         else:
@@ -90,7 +90,7 @@ class Loop:
         self._position["failed"] = False
         self._status.ess_wanted = self._rule.ess
         self._caller.tick = self._tick
-        self._caller.unsaved.open()
+        self._caller.unsaved.open(outdated=newly_edited)
         try:
             starts.run()
             ledger.may_save = True
@@ -112,13 +112,13 @@ class Loop:
             self._caller.unsaved.close(saved=saved)
         return self._rule.passed
 
-    def _check_saved_run(self) -> None:
-        """Refuse another model, and say what comes from the file. It counts for nothing."""
+    def _check_saved_run(self) -> bool:
+        """Refuse another model, and say what comes from the file. True after a new edit."""
         ledger, status, path = self._ledger, self._status, self._ledger.writer.path
         changed = edited(self._plan.header.model.get("source", {}), self._source)
+        # An edit that has passed once need not be paid for at every requeue.
+        new = bool(changed) and self._position.get("source") != self._source_digest
         if not self._model.noisy:
-            # An edit that has passed once need not be paid for at every requeue.
-            new = bool(changed) and self._position.get("source") != self._source_digest
             with self._progress.waiting_for("checking that the model is the same as in the file"):
                 same_model.check_states(path, ledger.walkers, self._caller)
                 same_model.check_witnesses(
@@ -140,6 +140,7 @@ class Loop:
                 f"note: the model's source has changed since the run began "
                 f"({printable(', '.join(changed))}). {found}; --overwrite starts again"
             )
+        return new
 
     @property
     def _is_finished(self) -> bool:
@@ -206,6 +207,7 @@ class Loop:
         self._caller.unsaved.settle()
         self._dispatcher.resend_shared()
         self._begin_round(step, upcoming)
+        self._caller.unsaved.trim()
 
     def _survey_priors(self) -> None:
         """Chains learn to avoid where the model fails, so only fresh draws show how much does."""
@@ -242,7 +244,7 @@ class Loop:
                 position["check"] = upcoming
             elif ledger.is_warming_up:
                 self._warm_up()
-            elif writer.capacity < min(check, draws + _FEWEST_STEPS):
+            elif writer.capacity < min(check, draws + _FEWEST_STEPS, rule.room_for(draws, check)):
                 ledger.resize(rule.room_for(draws, check), self._dispatcher.raise_if_stopped)
             else:
                 self._advance_within_round(ledger.step_of(min(check, writer.capacity)))

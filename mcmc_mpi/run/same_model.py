@@ -22,7 +22,10 @@ _NOISY = "if it is random on purpose, say Model(noisy=True)"
 
 def check_states(path: Path | None, walkers: Walkers, caller: Caller) -> None:
     saved = walkers.values()
-    known = np.flatnonzero(np.isfinite(saved.log_likelihood))[: caller.affordable(_STATES)]
+    count = caller.lot * math.ceil(caller.affordable(_STATES) / caller.lot)
+    known = np.flatnonzero(np.isfinite(saved.log_likelihood))[:count]
+    # A vectorised model may have met these points in batches of other shapes.
+    agrees = functools.partial(agree, share=LOOSELY) if caller.lot > 1 else agree
     for _ in range(_TRIES):
         again = caller.evaluate(walkers.x[known, 0], Purpose.COMPARISON, derived=True)
         if not again.failures:
@@ -34,7 +37,7 @@ def check_states(path: Path | None, walkers: Walkers, caller: Caller) -> None:
         ("log-prior", saved.log_prior[known], again.values.log_prior),
         ("derived quantity", saved.derived[known], again.values.derived),
     ):
-        if (differs := ~agree(now, was)).any():
+        if (differs := ~agrees(now, was)).any():
             values = f"was {was[differs][0]:.10g} and is now {now[differs][0]:.10g}"
             refuse(path, f"the model has changed: a saved state's {what} {values} ({_NOISY})")
 

@@ -22,7 +22,7 @@ from mcmc_mpi.storage.status import Status
 MOST_CANDIDATES = 20_000
 _ATTEMPTS_BEFORE_SHARING = 100
 _FAILURES_IN_A_ROW = 500
-_MOST_AT_ONCE = 1_024
+_MOST_AT_ONCE, _MOST_VALUES = 1_024, 2**22  # Candidates in a batch, and all their numbers.
 _START_KEY = 2**32 - 1  # Sets these generators apart from the samplers'.
 
 
@@ -72,12 +72,16 @@ class StartSearch:
                 cause = status.incidents[0].message
                 self._progress.note(f"note: the first call of every chain failed:\n{cause}")
             self._prepare(attempt + 1)
+            self._caller.unsaved.trim()
 
     def _try(self, attempt: int) -> int:
         """That attempt and perhaps some more, as one batch. Returns the last one's number."""
         walkers, status, lacking = self._walkers, self._status, self._lacking()
         drawn = self._plan.initial is None
         count = attempts_at_once(attempt, int(lacking.sum()), self._chains) if drawn else 1
+        count = max(
+            1, min(count, _MOST_VALUES // (walkers.x[:, 0].size + walkers.derived[:, 0].size))
+        )
         points = np.stack(
             [walkers.x[:, 0], *map(self._candidates, range(attempt + 1, attempt + count))]
         )

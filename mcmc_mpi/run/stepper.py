@@ -18,6 +18,7 @@ from mcmc_mpi.samplers.contract import Sampler, Stretch
 
 # Seconds after which a job ends early, so that its work can be saved and the rest dealt again.
 OVERDUE, _OVERDUE_CALLS = 1.0, 0.05
+_QUICK_CALLS = 64
 
 
 class Stepper:
@@ -56,6 +57,7 @@ class Stepper:
             reply.outcomes = self._evaluate(order)
         reply.tally = Tally(*evaluator.target.tally[:HURRY].tolist())
         reply.seconds, reply.witnesses = time.perf_counter() - began, evaluator.witnesses.take()
+        reply.longest = evaluator.longest
         if isinstance(evaluator.error, ModelError):
             reply.error = str(evaluator.error)
         elif evaluator.error is not None and not evaluator.calls.cancelled:
@@ -106,11 +108,11 @@ class Stepper:
         outcomes = Outcomes.empty(len(order.points), target.derived.shape[1] * order.derived)
         whole = evaluator.model.vectorized or evaluator.is_linked
         while done < len(order.points) and not (done and target.tally[HURRY]):
-            # Packs grow, so that calls which turn out slow are soon noticed.
-            size = evaluator.capacity if whole else min(max(done, 1), evaluator.capacity)
+            # One at a time, so that a slow call ends the job, until many have been quick.
+            size = evaluator.capacity if whole or done >= _QUICK_CALLS else 1
             some, before = slice(done, done + size), target.tally[:HURRY].copy()
             points, evaluator.chains = order.points[some], order.chains[some]
-            if order.purpose == Purpose.START and evaluator.chains[0] == 0:
+            if order.checks_bounds and not done:
                 evaluator.check_bounds(points[0])
             target.x[:, : len(points)] = points.T
             if evaluator.error is not None or not evaluate_places(target, len(points)):
@@ -125,7 +127,7 @@ class Stepper:
             tallies[:, 0] = called
             tallies[called.argmax()] += target.tally[:HURRY] - before - tallies.sum(axis=0)
             done += len(points)
-        return outcomes.table[:done]
+        return Outcomes(outcomes.table[:done]).narrowed()
 
     def _await_stop_signal(self, reply: Reply) -> None:
         """A signal may reach a simulator before its rank. Give it time to void this reply."""

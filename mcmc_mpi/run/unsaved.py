@@ -17,11 +17,14 @@ class UnsavedCalls:
         self._gathered: list[Floats] = []
         self._gathered_seconds = 0.0
 
-    def open(self) -> None:
-        """Once the run has a file. The journal of any other is removed."""
+    def open(self, *, outdated: bool = False) -> None:
+        """Once the run has a file. The journal of any other, or of an edited model, goes."""
         writer, d = self._ledger.writer, self._ledger.walkers.x.shape[2]
         if self._journal is None and writer.path is not None and writer.exists:
             self._journal = Journal(writer.path, writer.origin, d)
+            if outdated:
+                self._journal.forget_recalled()
+                self._journal.keep_only([])
 
     @property
     def can_recall(self) -> bool:
@@ -32,9 +35,9 @@ class UnsavedCalls:
         """With the stopped run, so that what is left to recall may be of no use."""
         return self._has_missed or not self.can_recall
 
-    def recall(self, points: Floats, width: int) -> Floats | None:
+    def recall(self, points: Floats) -> list[Floats] | None:
         assert self._journal is not None
-        found = self._journal.recall(points, width)
+        found = self._journal.recall(points)
         self._in_use, self._has_missed = True, self._has_missed or found is None
         return found
 
@@ -65,6 +68,11 @@ class UnsavedCalls:
         self._ledger.save()
         self._ledger.writer.wait()
         self._journal.keep_only(calls)
+
+    def trim(self) -> None:
+        """Where the ledger is whole, and has every call."""
+        if self.has_grown_by(0):
+            self.keep_only([])
 
     def settle(self) -> None:
         """The ledger now has every call so far."""

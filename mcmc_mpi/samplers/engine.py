@@ -1,5 +1,6 @@
 """A sampler made of moves: it names them, and the one driver does the rest."""
 
+import functools
 import math
 from abc import abstractmethod
 from typing import Any, cast
@@ -23,7 +24,10 @@ _MOST_MOVES = 16  # Without a menu.
 
 
 class MoveSampler(Sampler):
-    """Left as it is, it mixes its options equally, in the model's units, and never adapts."""
+    """Left as it is, it mixes its options equally, in the model's units, and never adapts.
+
+    A `start` of one's own calls `prepare` first. It and `adapt` end with `begin_round`.
+    """
 
     asks_for_calls = True
     # The options: each is a place in `moves`, and a setting. By default, each move once.
@@ -49,7 +53,8 @@ class MoveSampler(Sampler):
     def prepare(self, state: State) -> None:
         """Fill in the recipe: one rung at the posterior, and equal shares."""
         recipe, moves = state[Recipe], self.moves(state)
-        bases = [getattr(type(move), "log_base", None) for move in moves]
+        # Two moves have one base only if its function and all that it can read are the same.
+        bases = [(getattr(type(move), "log_base", None), *map(id, move)) for move in moves]
         menu = self.menu or [(number, 0.0) for number in range(len(moves))]
         for place, (number, setting) in enumerate(menu):
             needs = getattr(moves[number], "needs", POINT)
@@ -70,13 +75,22 @@ class MoveSampler(Sampler):
         return Report(statistics={"acceptance": float(scores.accepted.sum() / scores.tried.sum())})
 
     def engine(self, state: State) -> Engine:
-        return Engine(state[Walkers], state[Tracks], state[Recipe], self.moves(state))
+        moves = tuple(_told_apart(move.__class__)(*move) for move in self.moves(state))
+        return Engine(state[Walkers], state[Tracks], state[Recipe], moves)
 
     def advance(self, state: State, target: Target, stretch: Stretch) -> None:
         engine = self.engine(state)
         chains = np.arange(len(engine.walkers.x))
         queue = new_queue(engine, np.full(len(chains), stretch.step), depth=1)
         driver.advance(engine, queue, chains, target, stretch)
+
+
+@functools.cache
+def _told_apart(kind: type) -> type:
+    """numba knows a named tuple by its name, and would miss that a notebook has redefined it."""
+    if kind.__module__.startswith("mcmc_mpi."):
+        return kind
+    return type(f"{kind.__name__}{id(kind)}", (kind,), {"__module__": kind.__module__})
 
 
 def new_queue(engine: Engine, steps: Ints, depth: int) -> Queue:
@@ -110,7 +124,7 @@ def begin_round(state: State, step: int, length: int, *, forget: bool = True) ->
     point.log_reference = unbounded.log_references(recipe.space, flat).reshape(point.shape)
     tracks.scores[:, : recipe.span.moving] = 0
     if forget:
-        tracks.ratios[:] = tracks.waits[:] = 0
+        tracks.ratios[:] = tracks.excluded[:] = tracks.waits[:] = 0
         tracks.largest[:] = tracks.bridges[:] = -math.inf
 
 

@@ -11,10 +11,21 @@ A field may be another such tuple, whose arrays then gain the axes given. An arr
 axis is "chain" travels with its chain. The others are shared: frozen in a round, and read by all.
 """
 
+import enum
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, cast, get_args, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    TypeAlias,
+    TypeVar,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 
@@ -44,8 +55,8 @@ class Record:
 @functools.cache
 def record_type(record: type) -> np.dtype[Any]:
     fields = [
-        (name, kind if kind in (float, bool) else np.int64)
-        for name, kind in record.__annotations__.items()
+        (name, np.int64 if issubclass(kind, enum.IntEnum) else kind)
+        for name, kind in get_type_hints(record).items()
     ]
     assert not any(hasattr(np.recarray, name) for name, _ in fields), "an array has such a name"
     return np.dtype((np.record, np.dtype(fields, align=True)))
@@ -99,7 +110,7 @@ def _is_tuple(kind: Any) -> bool:
 def _members(part: Any) -> list[tuple[str, Any, tuple[Any, ...]]]:
     """The name, the type and the annotations of each field."""
     found = []
-    for name, hint in part.__annotations__.items():
+    for name, hint in get_type_hints(part, include_extras=True).items():
         kind, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
         found.append((name, kind, tuple(notes)))
     return found

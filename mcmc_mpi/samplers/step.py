@@ -252,6 +252,10 @@ def _decide(engine: Engine, queue: Queue, row: int, chain: int, rung: int, step:
     score.progress += probability * jump
     if option.needs == NOTHING:
         note_ratio(tracks.ratios[chain, rung], ratio)
+        if beta == 0 and trial.log_likelihood == -math.inf:
+            note_ratio(
+                tracks.excluded[chain], trial.log_prior + trial.log_jacobian - trial.log_base
+            )
     if rung == 0:
         note_wait(tracks.waits[chain], jump if accepted else 0.0)
         if option.needs == NOTHING:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.findings import Report
-from mcmc_mpi.samplers.adaptation.evidence import bridged, importance
+from mcmc_mpi.samplers.adaptation.evidence import bridged, importance, share_of
 from mcmc_mpi.samplers.adaptation.ladder import ADDED_COMPONENTS, Ladder
 from mcmc_mpi.samplers.adaptation.ladder_warmup import LadderProgress, LadderWarmUp, Totals
 from mcmc_mpi.samplers.adaptation.rescue import Arrivals
@@ -121,7 +121,8 @@ def _add_evidence(found: Report, tracks: Tracks, rungs: int, use_direct: bool) -
     sums = sums[np.isfinite(sums[:, 0, 0])]
     if len(sums) < _FEWEST_BATCHES:
         return "the run is too short to estimate its error"
-    best = ladder = bridged(sums).plus(importance(tracks.ratios[:, rungs - 1]).evidence)
+    possible = share_of(importance(tracks.ratios[:, rungs - 1]), importance(tracks.excluded))
+    best = ladder = bridged(sums).plus(possible)
     if not ladder.error < _LARGEST_ERROR:
         return f"its standard error is over {_LARGEST_ERROR}: extend the run with a larger --draws"
     found.statistics["ladder_log_evidence"] = list(ladder)

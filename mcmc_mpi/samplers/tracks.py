@@ -86,6 +86,8 @@ class Tracks(NamedTuple):
     block_start: Annotated[Floats, "chain", "d"]
     scores: Annotated[Records, Score, "chain", "rung", "option"]
     ratios: Annotated[Records, Ratios, "chain", "rung"]
+    # On a rung at the prior: the proposals of zero likelihood, as if it were 1.
+    excluded: Annotated[Records, Ratios, "chain"]
     largest: Annotated[Floats, "chain", "largest"]  # Log ratios on rung 0, rising.
     waits: Annotated[Records, Waits, "chain"]
     swaps: Annotated[Records, Swaps, "chain", "rung"]
@@ -94,6 +96,12 @@ class Tracks(NamedTuple):
     held: Annotated[Trail, "chain", "focus", "time"]  # States, evenly spaced over the round.
     # Rung 0's proposals at those times. Only independent ones have a base number.
     tried: Annotated[Trail, "chain", "tried"]
+
+
+def draws_a_step(progress: float) -> float:
+    """Independent ones, if the autocorrelation falls by that share in each step."""
+    progress = min(1.0, float(progress))
+    return max(progress / (2 - progress), 1e-9)
 
 
 @inline

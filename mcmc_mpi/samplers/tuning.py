@@ -63,12 +63,11 @@ NEARLY_EXACT = 0.5  # Nats of error within which a quadratic replaces annealing.
 SEARCH_DIMENSIONS = 20  # In more, draws from the priors hardly ever fall on another slope.
 SEARCH_AFTER = Linear(100, 20)  # Independent draws, by which the known modes have a shape.
 SCOUTS = 16, 256  # The least and the most that climb at once. Between those, one for each chain.
-CLIMB_ITERATIONS = 12  # A quasi-Newton climb has by then reached the peak's neighbourhood.
+CLIMB_CALLS = Linear(32, 11)  # The least for a scout, which bring it near its peak.
 OUTSIDE = Linear(25, 3)  # The squared distance beyond which a component has no mass.
 UNCOVERED = 7.0  # Nats by which a new peak's ratio to the mixture exceeds that of the chains.
 TOO_LOW = 3.0  # Nats under the chains' usual density, at which a peak is of no interest.
 VALLEY = 8.0  # Nats under that density, somewhere between two separate modes.
-LEAST_MASS = 1e-3  # Of a new mode by Laplace's estimate, beside the known ones.
 PATIENCE = 3  # Fruitless searches in a row that end it, once there are several modes.
 MOST_SEARCHES = 10
 
@@ -84,7 +83,7 @@ LADDER_CALLS = Linear(600, 60)  # On each rung, in the first round of the whole 
 LADDER_STEPS = Linear(30, 6)  # in at least so many steps, so that states travel along it.
 LADDER_GROWTH = 1.15  # Of a round in warm-up. Later ones double.
 LADDER_SCOUTS = 64
-SEARCH_ROUNDS = 5, 8  # With up to 5 parameters, and with more, where basins are harder to hit.
+SEARCH_ROUNDS = 4, 7  # With up to 5 parameters, and with more, where basins are harder to hit.
 CALM_ROUNDS = 2  # Without a new mode, a new spacing or a drift, which end warm-up.
 MOST_LADDER_ROUNDS = 20
 

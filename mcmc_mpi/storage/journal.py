@@ -45,14 +45,12 @@ class Journal:
     def has_recalled(self) -> bool:
         return bool(self._recalled)
 
-    def recall(self, points: Floats, width: int) -> Floats | None:
+    def recall(self, points: Floats) -> list[Floats] | None:
         """The outcomes that an earlier run left for all these points. Each is given once."""
         keys, d = [point.tobytes() for point in points], self._dimensions
-        for key in keys:
-            rows = self._recalled.get(key, [])
-            if len(rows) < keys.count(key) or len(rows[-1]) != d + width:
-                return None
-        outcomes = np.array([self._recalled[key].pop()[d:] for key in keys])
+        if any(len(self._recalled.get(key, ())) < keys.count(key) for key in keys):
+            return None
+        outcomes = [self._recalled[key].pop()[d:] for key in keys]
         for key in set(keys):
             if not self._recalled[key]:
                 del self._recalled[key]

@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import random
+import time
 
 import numba
 import numpy as np
@@ -115,6 +116,24 @@ def test_a_long_search_for_starts_takes_few_batches(monkeypatch):
     assert (result.draws > 4).all() and result.evaluations > 400 and len(batches) < 20
 
 
+def test_a_slow_call_among_quick_ones_has_the_next_dealt_singly(monkeypatch):
+    calls, jobs, enter = itertools.count(), [], Dispatcher._time
+    monkeypatch.setattr(Dispatcher, "_time", lambda *given: jobs.append(given[2]) or enter(*given))
+    model = mm.Model(lambda x: time.sleep(0.2 * (next(calls) == 5_000)) or gaussian(x), BOX)
+    for sampler in "ram", "auto":
+        calls, jobs[:] = itertools.count(), []
+        mm.sample(model, sampler=sampler, warmup=200, draws=3_000, thin=10, seed=1, quiet=True)
+        slow = next(place for place, job in enumerate(jobs) if job.longest >= 0.2)
+        assert max(job.tally.calls for job in jobs[slow + 1 : slow + 40]) == 1
+        assert max(job.tally.calls for job in jobs[slow + 40 :]) > 100
+
+
+def test_a_file_that_grows_by_single_draws_is_filled(monkeypatch, tmp_path):
+    monkeypatch.setattr("mcmc_mpi.run.stopping._FIRST_ROOM", 1)
+    result = mm.sample(mm.Model(gaussian, BOX), output=tmp_path / "fit.h5", **SHORT | {"draws": 10})
+    assert result.draws.shape == (5, 10, 3)
+
+
 def test_an_error_in_a_search_names_its_point_and_no_chain(monkeypatch):
     def adapt(self, state, step, evaluate):
         evaluate(np.array([[1.0, 2, 3]]))
@@ -135,9 +154,9 @@ def journal_file(tmp_path):
 
 def recalled(path, origin="abc"):
     journal = Journal(path.with_name("fit.h5"), origin, 2)
-    found = [journal.recall(np.array([[x, x + 1.0]]), 1) for x in (0, 3, 6, 9, 0)]
+    found = [journal.recall(np.array([[x, x + 1.0]])) for x in (0, 3, 6, 9, 0)]
     journal.close()
-    return [None if one is None else one.item() for one in found]
+    return [None if one is None else one[0].item() for one in found]
 
 
 def test_a_journal_gives_each_call_once_and_only_to_its_own_run(journal_file):

@@ -13,10 +13,10 @@ from mcmc_mpi.model.evaluator import Evaluator
 from mcmc_mpi.model.target import evaluate_places
 from mcmc_mpi.samplers import dream, sampler_class, tuning
 from mcmc_mpi.samplers.adaptation import annealing, ladder_warmup, shares
-from mcmc_mpi.samplers.adaptation.climb import climb, measured
+from mcmc_mpi.samplers.adaptation.climb import climb
 from mcmc_mpi.samplers.adaptation.evidence import Estimate, importance
 from mcmc_mpi.samplers.adaptation.rescue import rescue
-from mcmc_mpi.samplers.adaptation.search import Search
+from mcmc_mpi.samplers.adaptation.search import Search, climb_calls
 from mcmc_mpi.samplers.adaptation.warmup import Phase, Progress, WarmUp
 from mcmc_mpi.samplers.contract import Problem, Stretch, Values, Walkers
 from mcmc_mpi.samplers.density.importance import effective_size, normalised
@@ -113,56 +113,63 @@ def test_a_plateau_is_not_fitted_by_a_quadratic():
         assert learner.fit_gaussian(1, learner.trained) is None
 
 
-def searching(function, centre):
+def searching(function, centre, within=False):
     bench = Bench(function, spread=1)
     bench.walkers.x[:, 0] += centre
     bench.walkers.values().log_likelihood[:] = bench.evaluate(bench.walkers.x[:, 0]).log_likelihood
     known = Mixture.single(np.full(3, centre), np.eye(3), 30)
-    search = Search(known, plain_space(bench.problem.priors), bench.walkers)
+    search = Search(known, plain_space(bench.problem.priors), bench.walkers, within=within)
 
     def peaks_from(starts):
         heights = sum(bench.evaluate(starts)[:2])
+        bench.batches.clear()
         with np.errstate(all="ignore"):
-            return search.peaks(starts, heights, bench.evaluate)
+            return search.peaks((starts, heights), bench.evaluate, np.random.default_rng(0))
 
     return bench, peaks_from
 
 
-def test_scouts_find_a_new_mode_once_with_its_shape_in_few_batches():
-    bench, peaks_from = searching(with_a_hidden_mode, -5.0)
-    starts = np.random.default_rng(0).uniform(-15, 15, (40, 3))
-    bench.batches.clear()
-    peaks = peaks_from(starts)
-    np.testing.assert_allclose(peaks.z, [[5, 5, 5]], atol=0.1)
-    np.testing.assert_allclose(peaks.factors, [0.5 * np.eye(3)], atol=0.01)
-    assert max(bench.batches) == 40 * 3 and len(bench.batches) <= 2 * tuning.CLIMB_ITERATIONS + 3
+@pytest.mark.parametrize("roughness", [0, 1])
+def test_scouts_find_a_new_mode_once_and_in_batches(roughness):
+    def rough(x):
+        return with_a_hidden_mode(x) + roughness * math.sin(1e4 * x.sum())
+
+    bench, peaks_from = searching(rough, -5.0)
+    peaks = peaks_from(np.random.default_rng(0).uniform(-15, 15, (40, 3)))
+    np.testing.assert_allclose(peaks.z, [[5, 5, 5]], atol=0.7)
+    assert max(bench.batches) == 40 * 4 and len(bench.batches) <= climb_calls(3) / 2 + 3
 
 
-def test_a_high_peak_without_mass_is_no_mode():
-    def with_a_needle(x):
-        gap = x - 6
-        return np.logaddexp(-0.5 * x @ x, -0.5 * gap[0] ** 2 - 5e3 * gap[1:] @ gap[1:])
+def test_the_far_end_of_a_curved_ridge_is_no_mode():
+    def curved(x):
+        return -abs(x[0]) / 6 - 2 * (x[1] - x[0] ** 2 / 12) ** 2 - 0.5 * x[2] ** 2
 
-    assert not len(searching(with_a_needle, 0.0)[1](np.array([[6.5, 6.001, 6]])).z)
+    assert not len(searching(curved, 0.0)[1](np.tile([15.0, 18.75, 0], (4, 1))).z)
+
+
+@pytest.mark.parametrize("within", [False, True])
+def test_a_spike_inside_a_mode_counts_only_for_a_search_within(within):
+    def spiked(x):
+        return np.logaddexp(-0.5 * x @ x, 10 - 500 * np.sum((x - 1) ** 2))
+
+    starts = np.tile([1.03, 1, 0.98], (8, 1))
+    assert len(searching(spiked, 0.0, within)[1](starts).z) == within
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)
-@given(some.integers(1, 6), some.integers(0, 999))
-def test_a_climb_reaches_the_top_of_a_quadratic_and_measures_it(d, seed):
+@given(some.integers(1, 6), some.integers(0, 999), some.floats(-3, 3))
+def test_a_climb_reaches_the_top_of_a_quadratic_from_any_first_step(d, seed, log_size):
     random = np.random.default_rng(seed)
-    root = np.linalg.qr(random.normal(size=(d, d)))[0] * random.uniform(0.3, 3, d)
+    root = np.linalg.qr(random.normal(size=(d, d)))[0] * random.uniform(0.5, 2, d)
 
     def heights_at(z, _=None):
         return -0.5 * np.square(z @ root).sum(axis=-1)
 
-    starts, steps = random.normal(0, 30, (3, d)), np.full(3, 5.0)
-    with np.errstate(all="ignore"):
-        found = climb(
-            heights_at, starts, heights_at(starts), np.eye(d), steps, 40, lambda z, h: h > 0
-        )
-    assert (found.heights > -1).all()
-    for factor in measured(heights_at, found).factors:
-        np.testing.assert_allclose(factor @ factor.T @ root @ root.T, np.eye(d), atol=1e-3)
+    starts, factors = random.normal(0, 30, (3, d)), np.tile(10**log_size * np.eye(d), (3, 1, 1))
+    begun = starts, heights_at(starts)
+    z, heights = climb(heights_at, begun, factors, 300, lambda _, z, height: height > -0.1, random)
+    assert (heights > -0.1).all()
+    np.testing.assert_allclose(heights, heights_at(z))
 
 
 def test_a_cooling_step_keeps_the_share_asked_for():

@@ -16,9 +16,9 @@ from mcmc_mpi.samplers.density import unbounded
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.tables import Proposals
 from mcmc_mpi.samplers.engine import MoveSampler, begin_round
-from mcmc_mpi.samplers.moves.contract import POINT
+from mcmc_mpi.samplers.moves.contract import NOTHING, POINT
 from mcmc_mpi.samplers.tracks import Recipe
-from tests.samplers.exact import LIMIT, invariance_error
+from tests.samplers.exact import LIMIT, invariance_error, mean_error
 
 CHAINS = 8_000
 PRIORS = {
@@ -146,6 +146,35 @@ def test_a_users_moves_can_be_mixed_and_their_correction_counts(monkeypatch):
     assert error_after_steps("mixed") < LIMIT
     monkeypatch.setattr(Mixed, "power", 0.0)
     assert error_after_steps("mixed") > LIMIT
+
+
+class Fresh(NamedTuple):
+    sd: float
+
+    needs = NOTHING
+
+    def propose(self, turn):
+        for j in range(len(turn.z)):
+            turn.trial[j], turn.origin[j] = self.sd * normal_pair(turn.stream)[0], 0.0
+        return 0.0
+
+    def log_base(self, rung, z, scratch):
+        total = 0.0
+        for value in z:
+            total -= 0.5 * (value / self.sd) ** 2
+        return total
+
+
+class TwoWidths(MoveSampler):
+    def moves(self, state):
+        return Fresh(0.9), Fresh(2.0)
+
+
+def test_two_moves_of_one_kind_have_their_own_bases(monkeypatch):
+    monkeypatch.setitem(SAMPLERS, "widths", f"{__name__}:TwoWidths")
+    model = mm.Model(lambda x: -x @ x / 2, {"x": [(-9, 9)] * 3})
+    draws = mm.sample(model, sampler="widths", draws=2_000, seed=1, quiet=True).draws
+    assert max(mean_error(draws[..., j] ** 2, 1) for j in range(3)) < LIMIT
 
 
 @numba.njit

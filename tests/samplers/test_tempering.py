@@ -113,6 +113,13 @@ def test_a_ladder_that_grows_among_the_kept_draws_is_not_converged():
     assert any("still growing" in warning for warning in result.warnings)
 
 
+def test_draws_kept_while_the_ladder_grows_are_of_the_posterior():
+    model, _, mean, variance = bell_under_normal_priors(width=0.01)
+    first = mean + math.sqrt(variance) * np.random.default_rng(0).normal(size=(300, 3))
+    result = run(model, initial=first, warmup=0, draws=10)
+    assert np.abs(result.draws - mean).max() < 6 * math.sqrt(variance)
+
+
 def test_an_improper_prior_is_refused_by_name():
     with pytest.raises(mm.InputError, match="prior of 'rate' is improper"):
         run(mm.Model(lambda x: 0.0, {"share": (0, 1), "rate": (0, math.inf)}))

@@ -31,8 +31,11 @@ def next_beta(beta: float, weights: Floats, slopes: Floats, share: float) -> flo
     return min(1.0, beta + math.exp(low))
 
 
-def resample(walkers: Walkers, rise: float, generator: np.random.Generator) -> None:
-    """Systematically, on rung 0, for that rise of its inverse temperature."""
+def resample(walkers: Walkers, rise: float, generator: np.random.Generator, rung: int = 0) -> None:
+    """Systematically, for that rise of the rung's inverse temperature."""
+    walkers = Walkers(
+        walkers.stream, walkers.x[:, rung:], walkers.point[:, rung:], walkers.derived[:, rung:]
+    )
     point = walkers.point[:, 0]
     slopes, count = point.log_likelihood - point.log_reference, len(point)
     weights = normalised(rise * (slopes - slopes.max()))

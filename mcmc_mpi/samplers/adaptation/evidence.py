@@ -44,6 +44,16 @@ def importance(ratios: Records) -> Importance:
     return Importance(drawn, effective, Estimate(unit + math.log(total / drawn), error))
 
 
+def share_of(part: Importance, rest: Importance) -> Estimate:
+    """The logarithm of one part's share of the mass that both hold."""
+    if not rest.effective:
+        return Estimate(0.0, 0.0)
+    logs = [one.evidence.value + math.log(one.drawn) for one in (part, rest)]
+    value = logs[0] - float(np.logaddexp.reduce(logs))
+    spread = math.sqrt(1 / max(part.effective, 1e-9) + 1 / rest.effective)
+    return Estimate(value, -math.expm1(value) * spread)
+
+
 def bridged(sums: Floats) -> Estimate:
     """A product of ratios, from the logarithms (batch, ratio, 2) of the sums above and below.
 

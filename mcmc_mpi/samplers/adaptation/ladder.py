@@ -91,8 +91,14 @@ class Ladder:
         for rung, mixture in fits.items():
             self.publish(rung, mixture)
 
-    def add_coldest(self, beta: float) -> None:
-        """With no room left, every other rung goes. Evening out spreads the rest again."""
+    def insert(self, rung: int, beta: float) -> None:
+        """A colder copy of that rung takes its place.
+
+        With no room left, every other hotter rung goes. Evening out spreads the rest again.
+        """
         rungs = self.rungs
-        kept = np.unique([*range(0, rungs, 1 + (rungs == self.room)), rungs - 1])
-        self.rebuild(np.append(max(beta, math.ulp(0)), self.betas[kept]), np.append(0, kept))
+        hotter = np.unique([*range(rung, rungs, 1 + (rungs == self.room)), rungs - 1])
+        sources = np.append(np.arange(rung + 1), hotter)
+        betas = self.betas[sources]
+        betas[rung] = max(beta, math.ulp(0))
+        self.rebuild(betas, sources)

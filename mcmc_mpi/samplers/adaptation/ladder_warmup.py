@@ -15,7 +15,7 @@ from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import annealing, shares
 from mcmc_mpi.samplers.adaptation.ladder import Ladder, even_betas
 from mcmc_mpi.samplers.adaptation.rescue import Arrivals
-from mcmc_mpi.samplers.adaptation.search import Search, Visited, with_peaks
+from mcmc_mpi.samplers.adaptation.search import Search, Visited
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
 from mcmc_mpi.samplers.density.fitting import Sample, fit, held_out
 from mcmc_mpi.samplers.density.importance import effective_size, normalised
@@ -23,7 +23,7 @@ from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
 from mcmc_mpi.samplers.engine import begin_round, held_trail, total_scores
 from mcmc_mpi.samplers.state import Record, State
-from mcmc_mpi.samplers.tracks import Recipe, Tracks
+from mcmc_mpi.samplers.tracks import Recipe, Tracks, draws_a_step
 
 _FITTED_POINTS = tuning.Linear(2_000, 100)
 _FEWEST_SWAPS = 30  # Of each pair, to measure its rate.
@@ -65,10 +65,15 @@ class LadderWarmUp:
         self.swaps = self.tracks.swaps.tried.sum(axis=0)
         self.refusals = self.tracks.swaps.refused.sum(axis=0)
         self.changed = False  # The sums so far are of another ladder, or lack a mode.
+        # A given --warmup may end during growth, so rung 0 is then the posterior from the start.
+        self.newest = int(problem.warmup is not None)
 
     def start(self) -> Round:
         self.ladder.start()
         self.recipe.shares[0] = shares.first_shares(0.025)
+        if self.newest:
+            self.ladder.insert(0, 1.0)
+            self.recipe.shares[0] = shares.first_shares(0.1)
         self._pace_growth(1.0)
         return self._begin(Phase.GROWING)
 
@@ -88,22 +93,21 @@ class LadderWarmUp:
         )
 
     def grow(self) -> Phase:
-        """Anneal the coldest rung, which alone moves, and leave a copy of it behind."""
-        ladder, progress = self.ladder, self.progress
-        beta, slopes = (
-            float(ladder.betas[0]),
-            held_trail(self.state, 0).point.log_likelihood.ravel(),
-        )
-        colder = 1.0
+        """Anneal the newest rung, and leave a copy of it behind. The hotter ones stand still."""
+        ladder, progress, rung = self.ladder, self.progress, self.newest
+        beta, colder = float(ladder.betas[rung]), 1.0
         if progress.rounds < tuning.MOST_GROWTH_ROUNDS:
+            slopes = held_trail(self.state, rung).point.log_likelihood.ravel()
             colder = annealing.next_beta(beta, np.ones(len(slopes)), slopes, tuning.RUNG_OVERLAP)
-        mixture = self._fit(0, colder)
-        ladder.add_coldest(colder)
+        mixture = self._fit(rung, colder)
+        if colder < 1 or not rung:
+            ladder.insert(rung, colder)
+            annealing.resample(self.walkers, colder - beta, self.generator, rung)
+            ladder.publish(rung, mixture)
         ladder.publish(0, mixture)
-        annealing.resample(self.walkers, colder - beta, self.generator)
         self._upset()
         if colder < 1:
-            self._pace_growth(self._rate(0))
+            self._pace_growth(self._rate(rung))
             return Phase.GROWING
         progress.rounds = 0
         steps = tuning.LADDER_CALLS(self.d) / self.problem.chains
@@ -126,10 +130,8 @@ class LadderWarmUp:
         return [rung for rung in range(len(self.scores)) if self.recipe.focus[rung] >= 0]
 
     def _rate(self, rung: int) -> float:
-        """Roughly, independent draws for a step."""
         scores = self.scores[rung]
-        progress = min(1.0, float(scores.progress.sum() / scores.tried.sum()))
-        return progress / (2 - progress)
+        return draws_a_step(scores.progress.sum() / scores.tried.sum())
 
     def _fit(self, rung: int, beta: float) -> Mixture:
         """To a rung's trail, reweighted to that inverse temperature."""
@@ -143,7 +145,9 @@ class LadderWarmUp:
         weights = weights[some] * (worth * effective_size(weights[some]) / weights[some].sum())
         z, log_jacobian = to_unbounded(self.recipe.space, x[some])
         heights = (point.log_prior + beta * point.log_likelihood)[some] + log_jacobian
-        sample = Sample(z, weights, held_out(*trail.point.shape)[some], heights)
+        sample = Sample(
+            z, weights, held_out(*trail.point.shape)[some], heights, has_many_modes=True
+        )
         poorly = scores.accepted < 0.25 * scores.tried
         return fit(
             sample, ladder.fitted(rung), ladder.most_components, self.generator, poorly
@@ -182,13 +186,13 @@ class LadderWarmUp:
             x, point = x.reshape(-1, self.d), point.ravel()
             once = np.unique(x[: int(_FITTED_POINTS(self.d)), 0], return_index=True)[1]
             groups.append(Visited(x[once], point.log_prior[once], point.log_likelihood[once]))
-        search = Search(ladder.fitted(0), self.recipe.space, walkers)
+        search = Search(ladder.fitted(0), self.recipe.space, walkers, within=True)
         count = int(np.clip(self.problem.chains, tuning.LADDER_SCOUTS, tuning.SCOUTS[1]))
-        starts, heights = search.starts(groups, count, self.generator)
-        if not len(starts) or not len((peaks := search.peaks(starts, heights, evaluate)).z):
+        peaks = search.peaks(search.starts(groups, count, self.generator), evaluate, self.generator)
+        if not len(peaks.z):
             return
         self._upset()
-        ladder.publish(0, with_peaks(ladder.fitted(0), peaks, ladder.most_components))
+        ladder.publish(0, search.with_peaks(ladder.fitted(0), peaks, ladder.most_components))
         # The new component may not suit its mode, so a chain goes there too.
         z = peaks.z[: math.ceil(self.problem.chains / 4)]
         x = from_unbounded(self.recipe.space, z, z)[0]
@@ -218,12 +222,14 @@ class LadderWarmUp:
             steps = min(steps, warmup - self.step)
         if not was_keeping:
             swaps.crossings = 0
+        if phase == Phase.GROWING:
+            swaps.crossings = swaps.last_end = 0
         swaps.tried = swaps.refused = 0
         if forget := self.changed or not was_keeping:
             for total in self.state[Totals]:
                 total[:] = 0
         progress.phase, progress.keeping = phase, keeping
-        self.recipe.span.moving = 1 if phase == Phase.GROWING else self.ladder.rungs
+        self.recipe.span.moving = self.newest + 1 if phase == Phase.GROWING else self.ladder.rungs
         self._turn_focus()
         begin_round(self.state, self.step, steps, forget=forget)
         if keeping:

@@ -16,7 +16,7 @@ from mcmc_mpi.samplers.density.unbounded import IDENTITY, to_unbounded
 from mcmc_mpi.samplers.emulation.quadratic import fit_quadratic, points_needed
 from mcmc_mpi.samplers.engine import held_trail, tried_trail
 from mcmc_mpi.samplers.state import Record, State
-from mcmc_mpi.samplers.tracks import Recipe
+from mcmc_mpi.samplers.tracks import Recipe, draws_a_step
 
 _FITTED_POINTS = tuning.Linear(400, 350)  # More cost time, and hardly improve a fit.
 _FEWEST_TO_REMAP = 50  # Independent draws.
@@ -74,8 +74,8 @@ class Learner:
         z, (chains, times) = to_unbounded(self.space, states.x)[0], held.point.shape
         paths = (z - z[0]).reshape(held.x.shape)
         jumps = np.square(np.diff(paths, axis=1)).sum(axis=(0, 1)) / max(1, chains * (times - 1))
-        progress = min(1.0, float(np.mean(jumps / (2 * paths.var(axis=(0, 1)) + 1e-300))))
-        states.worth[:] = 0.5 * max(progress / (2 - progress), 1 / times)
+        progress = np.mean(jumps / (2 * paths.var(axis=(0, 1)) + 1e-300))
+        states.worth[:] = 0.5 * max(draws_a_step(progress), 1 / times)
         states.log_source[:] = states.log_target(beta)
         if self._drifted(states, z, beta):
             rounds.oldest = rounds.drifted = rounds.last

@@ -1,7 +1,7 @@
 """The phases of `auto`'s warm-up. Each is a method that does its work and names the next.
 
-ANNEALING -> FITTING <-> SEARCHING
-                 \\-> SAMPLING <-/
+`anneal` leads to `fit`, and that through `inspect` to sampling. On the way, `search` looks for
+other modes between two rounds. If it finds one, the fitting starts afresh.
 """
 
 import enum
@@ -16,7 +16,7 @@ from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import annealing, shapes, shares
 from mcmc_mpi.samplers.adaptation.learning import Learner
 from mcmc_mpi.samplers.adaptation.rescue import rescue
-from mcmc_mpi.samplers.adaptation.search import Search, Visited, count_modes, with_peaks
+from mcmc_mpi.samplers.adaptation.search import Search, Visited, climb_calls, count_modes
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
 from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.fitting import defended, most_components
@@ -24,7 +24,7 @@ from mcmc_mpi.samplers.density.tables import Proposals
 from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
 from mcmc_mpi.samplers.engine import begin_round, total_scores
 from mcmc_mpi.samplers.state import Record, State
-from mcmc_mpi.samplers.tracks import Recipe, Tracks
+from mcmc_mpi.samplers.tracks import Recipe, Tracks, draws_a_step
 
 _MOST_MODES = 4  # Among more, some are likely to have been missed.
 _PEAKS_REMEMBERED = 64
@@ -33,8 +33,7 @@ _PEAKS_REMEMBERED = 64
 class Phase(enum.IntEnum):
     ANNEALING = 0
     FITTING = 1
-    SEARCHING = 2
-    SAMPLING = 3
+    SAMPLING = 2
 
 
 class Progress(Record):
@@ -144,9 +143,8 @@ class WarmUp:
         """Independent draws a call."""
         if self.acceptance > 0.15:  # Far less noisy, and the same on heavy tails and modes.
             waits = self.state[Tracks].waits.squares.sum()
-            return float(min(self.acceptance / (2 - self.acceptance), self.calls / waits))
-        progress = min(1.0, float(self.scores.progress.sum()) / self.calls)
-        return max(progress / (2 - progress), 1e-9)
+            return float(min(draws_a_step(self.acceptance), self.calls / waits))
+        return draws_a_step(self.scores.progress.sum() / self.calls)
 
     def _has_settled(self, rate: float, exact: bool) -> bool:
         progress = self.progress
@@ -195,7 +193,7 @@ class WarmUp:
         problem, progress = self.problem, self.progress
         if progress.searched or self.beta < 1 or self.d > tuning.SEARCH_DIMENSIONS:
             return False
-        cost = self._scouts() * tuning.CLIMB_ITERATIONS * self.d
+        cost = self._scouts() * climb_calls(self.d)
         affordable = problem.warmup is None or (problem.warmup - self.step) * problem.chains > cost
         ready = phase == Phase.SAMPLING or progress.fitting_draws > tuning.SEARCH_AFTER(self.d)
         return bool(affordable and ready)
@@ -211,11 +209,11 @@ class WarmUp:
         columns = seen.x, seen.log_prior, seen.log_likelihood
         parts = (np.split(column, seen.round_starts()[1:]) for column in columns)
         tries = tuning.PATIENCE if progress.peaks or count_modes(self.mixture) > 1 else 1
-        starts, heights = search.starts(list(map(Visited, *parts)), tries * count, self.generator)
+        starts = search.starts(list(map(Visited, *parts)), tries * count, self.generator)
         progress.searches += 1
         progress.searched = True
-        peaks = search.peaks(starts, heights, evaluate) if len(starts) else None
-        if peaks is None or not len(peaks.z):
+        peaks = search.peaks(starts, evaluate, self.generator)
+        if not len(peaks.z):
             return otherwise
         x, log_jacobian = from_unbounded(self.recipe.space, peaks.z, peaks.z)
         for column, new in zip(self.state[Peaks], (x, peaks.heights - log_jacobian), strict=True):
@@ -225,7 +223,7 @@ class WarmUp:
         progress.searched = progress.searches == tuning.MOST_SEARCHES
         progress.gaussian, learner.rounds.oldest = False, learner.rounds.last + 1
         self._start_fitting_again()
-        self.mixture = with_peaks(learner.trained, peaks, most_components(self.d))
+        self.mixture = search.with_peaks(learner.trained, peaks, most_components(self.d))
         learner.trained = self.mixture
         return Phase.FITTING
 

@@ -21,6 +21,7 @@ class Sample(NamedTuple):
     weights: Floats  # Their sum is the number of independent draws that they are worth.
     held_out: Bools  # About a quarter, independent of the rest.
     log_target: Floats  # Up to a constant. It shows where the mixture is too thin.
+    has_many_modes: bool = False  # Perhaps. New components are then also tried at such places.
 
 
 class Fit(NamedTuple):
@@ -86,7 +87,7 @@ def _fit(sample: Sample, start: Mixture, most: int, generator: np.random.Generat
 
         trained = training.improve(start, 2)
         best, count = score(trained), len(trained.weights)
-        rivals = Rivals(training.points, training.weights, factor)
+        rivals = Rivals(training.points, training.weights, factor, sample.has_many_modes)
         for rival in rivals.of(trained, most, sample.log_target[rest], generator):
             improved = training.improve(rival, 5 if len(rival.weights) > count else 2)
             found = score(improved) - _GAIN * np.sign(len(improved.weights) - count)

@@ -41,8 +41,8 @@ def clusters(z: Floats, usual: Mixture, most: int) -> Mixture | None:
 class Rivals:
     """For weighted (d, n) points in standard coordinates, which `factor` maps back to z."""
 
-    def __init__(self, points: Floats, weights: Floats, factor: Floats) -> None:
-        self.points, self.weights, self.factor = points, weights, factor
+    def __init__(self, points: Floats, weights: Floats, factor: Floats, births: bool) -> None:
+        self.points, self.weights, self.factor, self.births = points, weights, factor, births
         self.d, self.size = len(points), float(weights.sum())
 
     def of(
@@ -55,6 +55,8 @@ class Rivals:
             terms = mixture.log_terms(mixture.distances(self.points))
             owners, thinness = terms.argmax(axis=0), log_target - log_sum_exp(terms)
             found.append(self._split(mixture, min(room, count), owners, thinness, generator))
+            if self.births:
+                found.append(self._born(mixture, min(room, 1 + count // 3), owners, thinness))
         if count > 1 and (room <= 0 or generator.random() < 0.3):
             order = np.argsort(-mixture.weights * generator.uniform(0.3, 1, count))
             found.append(mixture.only(order[: count - 1 - count // 6]))
@@ -119,3 +121,17 @@ class Rivals:
             0.5, 1, len(axes)
         )
         return np.asarray(axes[non_normality.argmax()])
+
+    def _born(
+        self, mixture: Mixture, extra: int, owners: NDArray[np.intp], thinness: Floats
+    ) -> Mixture:
+        """Add components where the target most exceeds the mixture."""
+        need = thinness + 0.5 * np.log(self.weights)
+        born = mixture
+        for _ in range(extra):
+            at = int(need.argmax())
+            k = owners[at]
+            child = Mixture.single(self.points[:, at], 0.7 * mixture.factors[k], mixture.dofs[k])
+            born = born.joined(child, 0.15 / len(born.weights))
+            need = np.where(child.distances(self.points)[0] < 4 * self.d, -np.inf, need)
+        return born

@@ -8,9 +8,10 @@ accepted on the ratio of target to base, and need no correction.
 
 `learn(turn, accepted)`: called after each decision, before the chain moves.
 
-`needs`: how much of the chain it reads, which decides how far ahead its calls can be made.
+`needs = NOTHING`, without an annotation, as in `independent`: how much of the chain it reads, which
+decides how far ahead its calls can be made. Its sampler should then say `works_ahead = True`.
 
-The methods allocate nothing, and only `learn` changes anything but `turn.trial` and `turn.origin`.
+The methods allocate nothing, and only `learn` changes any array but those of the turn.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,7 @@ SPARE_SCRATCH = 256
 
 
 class Turn(NamedTuple):
-    """One proposal, for one rung of one chain, in the unbounded coordinates."""
+    """One proposal, for one rung of one chain. z is x, unless the recipe's space maps it."""
 
     chain: int  # Its row in the move's own arrays.
     rung: int
