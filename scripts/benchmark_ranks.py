@@ -20,12 +20,10 @@ from measuring import MPIEXEC, row, run_sections
 import mcmc_mpi as mm
 from mcmc_mpi.model.data import as_named_tuple, load_data
 
-TARGETS = posteriors.SUITE | posteriors.MULTIMODAL | posteriors.HARD
-
 
 def sleeping(name, seconds, spread, folder):
     """Its calls take `seconds` on average, and differ by a factor of up to `spread`."""
-    model = TARGETS[name]().model
+    model = posteriors.SUITE[name]().model
     function, arrays = model.log_likelihood, load_data(model, None)
     data = () if arrays is None else (as_named_tuple(arrays),)
     function(model.priors.quantiles(np.full(len(model.priors), 0.4)), *data)  # To compile.
@@ -70,7 +68,7 @@ def _run(model, options):
 
 
 def waits():
-    for seed in 1, 2, 3:
+    for seed in 1, 2:
         run, calls = measure(64, "hymod", 0.5, ess=1_000, seed=seed)
         in_a_row = np.ptp(calls) / 0.5
         what = f"HYMOD to ESS 1,000 on 64 ranks at 0.5 s a call, seed {seed}"
@@ -85,8 +83,7 @@ def _busy(what, ranks, *model, **options):
 
 
 def busy():
-    for name in "hymod", "eight_schools":
-        _busy(f"`auto` on {name}, 64 ranks, calls that vary tenfold", 64, name, 0.3)
+    _busy("`auto` on HYMOD, 64 ranks, calls that vary tenfold", 64, "hymod", 0.3)
 
 
 def ladders():
@@ -103,7 +100,7 @@ def same():
 
 def rank_0():
     """Two runs of different lengths, so that start-up and warm-up drop out."""
-    short, long = (measure(32, "kidiq", 0.035, draws=draws)[0] for draws in (100, 1_600))
+    short, long = (measure(32, "kidiq", 0.035, draws=draws)[0] for draws in (100, 900))
     each = (long["rank_0"] - short["rank_0"]) / (long["calls"] - short["calls"])
     row("Rank 0's processor time for a dealt call", f"{1e6 * each:.0f} µs")
 
