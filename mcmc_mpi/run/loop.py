@@ -161,6 +161,9 @@ class Loop:
         self._dispatcher.publish()
         while ledger.is_warming_up:
             self._advance_within_round(None)
+        # A stop may have cut adapting short, and that comes before any check at the same step.
+        if ledger.steps.min() == self._position["round_end"]:
+            self._advance_within_round(None)
         self._survey_priors()
 
     def _begin_round(self, step: int, upcoming: Round) -> None:

@@ -15,6 +15,7 @@ from hypothesis import strategies as some
 
 import mcmc_mpi as mm
 from mcmc_mpi.run.dispatch import Dispatcher
+from mcmc_mpi.samplers.tempering import Tempering
 from mcmc_mpi.storage.journal import Journal
 from tests.support import BOX, assert_same_run, gaussian, stop_every
 
@@ -104,6 +105,25 @@ def test_no_finished_call_is_made_again_after_a_stop(monkeypatch, tmp_path, samp
     # Each stop may drop the one reply that came with it.
     assert stops > 10 and made.total() <= whole.evaluations + stops
     assert os.listdir(tmp_path) == ["fit.h5"]
+
+
+def test_a_stop_in_a_search_at_the_very_last_step_changes_nothing(monkeypatch, tmp_path):
+    model, adapt, ends = mm.Model(gaussian, BOX), Tempering.adapt, []
+    options = SHORT | {"sampler": "tempering", "warmup": 0, "thin": 1, "draws": 400}
+    monkeypatch.setattr(Tempering, "adapt", lambda *given: ends.append(given[2]) or adapt(*given))
+    mm.sample(model, **options)
+    options["draws"] = last = ends[-1]
+    whole = mm.sample(model, **options)
+
+    def stopping(*given):
+        if given[2] == last:
+            raise mm.Interrupted("stopped by the test")
+        return adapt(*given)
+
+    with monkeypatch.context() as patch, pytest.raises(mm.Interrupted):
+        patch.setattr(Tempering, "adapt", stopping)
+        mm.sample(model, output=tmp_path / "fit.h5", **options)
+    assert_same_run(whole, mm.sample(model, output=tmp_path / "fit.h5", **options))
 
 
 def test_a_long_search_for_starts_takes_few_batches(monkeypatch):
