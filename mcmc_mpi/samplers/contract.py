@@ -93,8 +93,23 @@ class Evaluate(Protocol):
 
 
 class Round(NamedTuple):
+    """`Round(0, keep=False)` asks for `adapt` again at the same step, and changes nothing else.
+
+    Steps that are not kept, after some that were, mean that the sampler learns again: the draws
+    so far become warm-up. That rewrites the file, so it is for a few times in a run at most.
+    """
+
     steps: int | None  # Until the next `adapt`; None for the rest of the run.
-    keep: bool  # Whether draws are kept. Once true, it stays true.
+    keep: bool  # Whether draws are kept.
+
+
+class Outlook(NamedTuple):
+    """What to tell someone who waits for warm-up to end."""
+
+    phase: str  # A few plain words, such as "searching for peaks".
+    calls_left: float | None  # A rough forecast for the rest of warm-up, as of the last `adapt`.
+    draws_a_call: float | None  # Independent draws a call expected afterwards.
+    draws: Floats | None  # (n, d) equally weighted provisional draws, n at most 400.
 
 
 class Stretch(NamedTuple):
@@ -176,3 +191,11 @@ class Sampler(ABC):
     @abstractmethod
     def report(self, state: State, kept_steps: float) -> Report:
         """Change nothing. `kept_steps` is a chain's mean number of steps after warm-up, or 0."""
+
+    def outlook(self, state: State) -> Outlook:
+        """On rank 0, in warm-up, after `start`. Change nothing.
+
+        It is asked at most once for each `adapt`, and only if the answer is shown or saved.
+        Without `calls_left`, the time left is forecast from `warmup`, where that is known.
+        """
+        return Outlook("tuning the proposal", None, None, None)
