@@ -114,6 +114,7 @@ class Priors:
             for prior in distinct.values()
         ]
         self.uncompiled = [(prior, where) for prior, where in self._groups if not prior.compiled]
+        self._marks: dict[tuple[float, ...], Floats] = {}
 
     def __len__(self) -> int:
         return len(self.each)
@@ -126,7 +127,13 @@ class Priors:
                 values[..., where] = prior.quantile(shares[..., where])
         return values
 
+    def marks(self, *shares: float) -> Floats:
+        """(share, d) quantiles. They are remembered, as SciPy may take long to find them."""
+        if shares not in self._marks:
+            self._marks[shares] = self.quantiles(np.outer(shares, np.ones(len(self))))
+        return self._marks[shares]
+
     def widths(self) -> Floats:
         """A standard deviation that heavy tails do not inflate; 1 where a prior is improper."""
-        low, high = self.quantiles(np.repeat([[0.16], [0.84]], len(self), axis=1))
+        low, high = self.marks(0.16, 0.84)
         return np.where(self.proper, (high - low) / 2, 1.0)

@@ -82,7 +82,7 @@ def test_the_moves_on_a_mixture_are_invariant(monkeypatch, options, block):
 def test_refusing_leaps_keeps_them_invariant(monkeypatch, options, block):
     def fence_one(state):
         axis = state[Recipe].space[0]
-        axis.low_fence, axis.high_fence, axis.longest_stride = -0.5, 0.2, 0.6
+        axis.low_fence, axis.high_fence, axis.low_stride, axis.high_stride = -0.5, 0.2, 0.6, 0.4
 
     use_a_poor_mixture(monkeypatch, options, block, fence_one)
     assert error_after_steps() < LIMIT

@@ -10,6 +10,7 @@ import numpy as np
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.samplers.contract import Walkers
+from mcmc_mpi.samplers.density.fences import set_fences
 from mcmc_mpi.samplers.density.fitting import defended
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.tables import Proposals
@@ -18,7 +19,6 @@ from mcmc_mpi.samplers.state import State
 from mcmc_mpi.samplers.tracks import Recipe, Tracks
 
 ADDED_COMPONENTS = 2  # By `Ladder.publish`.
-_FENCES = 1e-9  # The share of a prior beyond each.
 _PRIOR_SHARE = 0.4
 
 
@@ -43,9 +43,7 @@ class Ladder:
         """One rung, at the prior."""
         space = self._recipe.space
         space[:] = space_for(self._priors)
-        ends = prior_quantiles(space, self._priors, [_FENCES, 1 - _FENCES])
-        space.low_fence, space.high_fence = ends.min(axis=0), ends.max(axis=0)
-        space.longest_stride = 2 * self._prior().spreads()
+        set_fences(space, self._priors)
         self._recipe.betas[:] = 0
         self.publish(0, self._prior())
 

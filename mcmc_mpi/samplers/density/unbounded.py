@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
-from mcmc_mpi.lanes.jit import lean_kernel
+from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.samplers.state import Record, Records, records
 
@@ -20,6 +20,7 @@ REFERENCE_DOF = 4.0
 FARTHEST = 1e75
 
 _LONGEST_LEAP = 50 * math.log(10)
+_STRIDE_GROWTH = 0.5  # With the distance beyond a fence: a dozen strides go 400 prior sds.
 _ROOT_HALF = math.sqrt(0.5)
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
@@ -36,7 +37,8 @@ class Axis(Record):
     # Beyond these fences in z, a chain may only walk.
     low_fence: float
     high_fence: float
-    longest_stride: float  # 0 for no fences.
+    low_stride: float  # 0 for no fence.
+    high_stride: float
 
 
 def plain_space(priors: Priors) -> Records:
@@ -56,8 +58,7 @@ def space_for(priors: Priors) -> Records:
 def prior_quantiles(space: Records, priors: Priors, shares: list[float]) -> Floats:
     """(share, d), in z. A map may reverse their order."""
     inside = np.nextafter(priors.lower, math.inf), np.nextafter(priors.upper, -math.inf)
-    x = priors.quantiles(np.outer(shares, np.ones(len(priors))))
-    return to_unbounded(space, np.clip(x, *inside))[0]
+    return to_unbounded(space, np.clip(priors.marks(*shares), *inside))[0]
 
 
 def log_references(space: Records, x: Floats) -> Floats:
@@ -131,12 +132,17 @@ def is_leap(space: Records, z: Floats, other: Floats) -> bool:
             change = z[j] - other[j]
         if abs(change) > _LONGEST_LEAP:
             return True
-        if axis.longest_stride > 0:
-            before = max(axis.low_fence - z[j], z[j] - axis.high_fence, 0.0)
-            after = max(axis.low_fence - other[j], other[j] - axis.high_fence, 0.0)
-            if abs(after - before) > axis.longest_stride:
-                return True
+        if _oversteps(axis.low_fence - z[j], axis.low_fence - other[j], axis.low_stride):
+            return True
+        if _oversteps(z[j] - axis.high_fence, other[j] - axis.high_fence, axis.high_stride):
+            return True
     return False
+
+
+@inline
+def _oversteps(beyond: float, other: float, stride: float) -> bool:
+    nearer = max(min(beyond, other), 0.0)
+    return stride > 0 and max(beyond, other) - nearer > stride + _STRIDE_GROWTH * nearer
 
 
 @lean_kernel
