@@ -1,5 +1,6 @@
 """The prior of each scalar parameter: its support, its quantiles and its density."""
 
+import functools
 import math
 from collections.abc import Sequence
 from numbers import Real
@@ -9,6 +10,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Floats
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.model.edges import Edge, far_quantiles, find_edges
 from mcmc_mpi.model.families import FLAT, FORMS, log_shape
 
 
@@ -49,13 +51,13 @@ class Prior:
             )
         *shapes, location, scale = (float(given[key]) for key in keys)
         self.text = f"{family}({', '.join(f'{key}={float(given[key])!r}' for key in keys)})"
-        self.distribution = frozen
+        self.distribution, self.location, self.scale = frozen, location, scale
         self.lower, self.upper = (float(bound) for bound in frozen.support())
         if not self.lower < self.upper:
             raise InputError(f"parameter {name!r}: {self.text} is not a valid distribution")
         # A user's own subclass may carry a standard family's name.
         standard = type(frozen.dist).__module__.startswith("scipy.")
-        self._standard = (shapes, location, scale) if standard else None
+        self._shapes = shapes if standard else None
         self.compiled = standard and family in FORMS
         if self.compiled:
             form, a, b, c = (*FORMS[family](*shapes), 0.0, 0.0, 0.0)[:4]
@@ -72,20 +74,34 @@ class Prior:
 
     def log_density(self, x: Floats) -> Floats:
         """Of an uncompiled prior, inside its support."""
-        if self._standard is None:
+        if self._shapes is None:
             return np.asarray(self.distribution.logpdf(x))
         # The hook that subclasses define: `logpdf` spends far longer on checking its arguments.
-        shapes, location, scale = self._standard
+        shapes, location, scale = self._shapes, self.location, self.scale
         z = (x.ravel() - location) / scale
         with np.errstate(all="ignore"):
             values = self.distribution.dist._logpdf(z, *(np.full(z.size, one) for one in shapes))
         return np.asarray(np.broadcast_to(values, z.shape).reshape(x.shape) - math.log(scale))
 
-    def quantile(self, shares: Floats) -> Floats:
-        """Of a proper prior."""
-        if self.distribution is not None:
+    @functools.cached_property
+    def edges(self) -> tuple[Edge, Edge] | None:
+        """Of a wide prior."""
+        if self.distribution is None:
+            return None
+        return find_edges(self.distribution, (self.lower, self.upper), self.location, self.scale)
+
+    def quantile(self, shares: Floats, *, far: bool = False) -> Floats:
+        """Of a proper prior, and never beyond an edge. `far` ones may be NaN."""
+        if self.distribution is None:
+            return self.lower + shares * (self.upper - self.lower)
+        if self.edges is None and not far:
             return np.asarray(self.distribution.ppf(shares), np.float64)
-        return self.lower + shares * (self.upper - self.lower)
+        x = far_quantiles(self.distribution, shares)
+        if self.edges is None:
+            return x
+        low, high = self.edges
+        x = np.select([shares <= low.mass, 1 - shares <= high.mass], [low.x, high.x], x)
+        return np.clip(x, low.x, high.x)
 
 
 def is_bounds(given: Any) -> bool:
@@ -119,18 +135,22 @@ class Priors:
     def __len__(self) -> int:
         return len(self.each)
 
-    def quantiles(self, shares: Floats) -> Floats:
+    def wide(self) -> dict[int, tuple[Edge, Edge]]:
+        """The edges of each parameter that has them."""
+        return {index: prior.edges for index, prior in enumerate(self.each) if prior.edges}
+
+    def quantiles(self, shares: Floats, *, far: bool = False) -> Floats:
         """Map (..., d) shares to parameters, with NaN where a prior is improper."""
         values = np.full(shares.shape, np.nan)
         for prior, where in self._groups:
             if prior.proper:
-                values[..., where] = prior.quantile(shares[..., where])
+                values[..., where] = prior.quantile(shares[..., where], far=far)
         return values
 
     def marks(self, *shares: float) -> Floats:
         """(share, d) quantiles. They are remembered, as SciPy may take long to find them."""
         if shares not in self._marks:
-            self._marks[shares] = self.quantiles(np.outer(shares, np.ones(len(self))))
+            self._marks[shares] = self.quantiles(np.outer(shares, np.ones(len(self))), far=True)
         return self._marks[shares]
 
     def widths(self) -> Floats:

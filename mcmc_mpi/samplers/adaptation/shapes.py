@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.model.edges import FARTHEST
 from mcmc_mpi.samplers.contract import Walkers
 from mcmc_mpi.samplers.density.mixture import Mixture
-from mcmc_mpi.samplers.density.unbounded import ABOVE, BELOW, FARTHEST, SINH
+from mcmc_mpi.samplers.density.unbounded import ABOVE, BELOW, SINH, has_edges
 from mcmc_mpi.samplers.state import Records
 
 POINTS, FEWEST_DRAWS = 4_000, 100  # To look at, and the independent ones that it takes to judge.
@@ -27,7 +28,8 @@ def has_run_away(mixture: Mixture, space: Records, walkers: Walkers) -> bool:
     logarithms = np.isin(space.kind, (ABOVE, BELOW, SINH))
     far = np.abs(centre) + spreads > np.where(logarithms, math.log(_TOO_FAR), _TOO_FAR)
     on_a_bound = np.minimum(x - space.lower, space.upper - x) < 1 / _TOO_FAR
-    return bool(far.any() or on_a_bound.any() or (factor.diagonal() < 1e-14 * spreads).any())
+    gone = (far | on_a_bound.any(axis=0)) & ~has_edges(space)  # A wide prior has its mass there.
+    return bool(gone.any() or (factor.diagonal() < 1e-14 * spreads).any())
 
 
 def spans_all_scales(x: Floats, weights: Floats) -> bool:

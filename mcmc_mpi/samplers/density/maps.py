@@ -40,11 +40,12 @@ def remap(space: Records, x: Floats, weights: Floats, mixture: Mixture) -> Mixtu
     """Change `space` to suit weighted (n, d) points, and carry the mixture over.
 
     Mass against a bound has a long tail in its logarithm, where chains stick, and none in its
-    cube root. Far from the bounds, the identity keeps straight ridges straight.
+    cube root. Far from the bounds, the identity keeps straight ridges straight. A wide prior keeps
+    its map, as any other would squeeze most of its mass into a point.
     """
     means, factors = mixture.means.copy(), mixture.factors.copy()
     bounded = np.isfinite(space.lower) | np.isfinite(space.upper)
-    for j in range(len(space)):
+    for j in np.flatnonzero(~unbounded.has_edges(space)):
         row, column = space[j : j + 1], x[:, j : j + 1]
         better = _most_normal(row, column, weights) if bounded[j] else None
         if better is None and row[0].kind == IDENTITY:

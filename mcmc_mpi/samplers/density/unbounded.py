@@ -1,25 +1,26 @@
 """Maps parameters x to unbounded coordinates z, and gives annealing a proper place to start.
 
-A `space` has an `Axis` for each parameter.
+A `space` has an `Axis` for each parameter. Under a wide prior (see `model.edges`), z goes on
+beyond each edge while x stays there. The Jacobian then falls exponentially, at the rate that gives
+this tail of z the prior's mass beyond the edge. So prior times Jacobian is the density of z.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from mcmc_mpi.arrays import Floats
+from mcmc_mpi.arrays import Bools, Floats
 from mcmc_mpi.lanes.jit import inline, lean_kernel
+from mcmc_mpi.model.edges import FARTHEST, WIDEST_RATIO
 from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.samplers.state import Record, Records, records
 
 # With the identity and the cube roots, some z lie beyond a bound. Those cost no call of the model.
 IDENTITY, ABOVE, BELOW, PROBIT, SINH, ROOT_ABOVE, ROOT_BELOW = range(7)
 REFERENCE_DOF = 4.0
-# Heavy tails in z reach values whose powers overflow or vanish in a model. A point nearer to a
-# bound than 1 / FARTHEST, or farther from its only one than FARTHEST, is put on it: zero density.
-FARTHEST = 1e75
 
-_LONGEST_LEAP = 50 * math.log(10)
+_LONGEST_LEAP = math.log(WIDEST_RATIO)
 _STRIDE_GROWTH = 0.5  # With the distance beyond a fence: a dozen strides go 400 prior sds.
 _ROOT_HALF = math.sqrt(0.5)
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
@@ -39,6 +40,16 @@ class Axis(Record):
     high_fence: float
     low_stride: float  # 0 for no fence.
     high_stride: float
+    # The map that suits a wide prior, or 0. The rest holds only while that is the `kind`.
+    wide_kind: int
+    low_edge: float  # In z,
+    high_edge: float
+    low_x: float  # and in x.
+    high_x: float
+    low_slope: float  # The log Jacobian there.
+    high_slope: float
+    low_tail: float  # The mean distance of z beyond it; 0 where there is no mass.
+    high_tail: float
 
 
 def plain_space(priors: Priors) -> Records:
@@ -52,13 +63,42 @@ def space_for(priors: Priors) -> Records:
     """Logarithms for one bound and the probit for two."""
     space = plain_space(priors)
     space.kind = ABOVE * np.isfinite(priors.lower) + BELOW * np.isfinite(priors.upper)
+    for j, edges in priors.wide().items():
+        axis, prior = space[j], priors.each[j]
+        if axis.kind == IDENTITY:
+            axis.kind, axis.sinh_centre, axis.sinh_scale = SINH, prior.location, prior.scale
+        x, _, widths = np.array(edges[::-1] if axis.kind == BELOW else edges).T
+        z, slopes = to_unbounded(space[j : j + 1], x[:, None])
+        axis.low_edge, axis.high_edge = z[:, 0]
+        axis.low_x, axis.high_x = x
+        axis.low_slope, axis.high_slope = slopes
+        axis.low_tail, axis.high_tail = widths * np.exp(-slopes)
+        axis.wide_kind = axis.kind
     return space
+
+
+def has_edges(space: Records) -> Bools:
+    return np.asarray((space.wide_kind == space.kind) & (space.kind != IDENTITY))
 
 
 def prior_quantiles(space: Records, priors: Priors, shares: list[float]) -> Floats:
     """(share, d), in z. A map may reverse their order."""
     inside = np.nextafter(priors.lower, math.inf), np.nextafter(priors.upper, -math.inf)
-    return to_unbounded(space, np.clip(priors.marks(*shares), *inside))[0]
+    z, below = to_unbounded(space, np.clip(priors.marks(*shares), *inside))[0], np.array(shares)
+    for j in np.flatnonzero(has_edges(space)):
+        axis, (low, high) = space[j], priors.wide()[j]
+        ends = [(low.mass, below), (high.mass, 1 - below)][:: -1 if axis.kind == BELOW else 1]
+        for (mass, beyond), (_, edge, tail) in zip(ends, _tails(axis), strict=True):
+            z[beyond <= mass, j] = edge + tail * np.log(mass / beyond[beyond <= mass])
+    return z
+
+
+def _tails(axis: Axis) -> list[tuple[float, float, float]]:
+    """At the low and the high end of z: the edge in x and in z, and the tail with its sign."""
+    return [
+        (axis.low_x, axis.low_edge, -axis.low_tail),
+        (axis.high_x, axis.high_edge, axis.high_tail),
+    ]
 
 
 def log_references(space: Records, x: Floats) -> Floats:
@@ -76,22 +116,42 @@ def from_unbounded(space: Records, z: Floats, origins: Floats) -> tuple[Floats, 
     return x, log_jacobian
 
 
-def to_unbounded(space: Records, x: Floats) -> tuple[Floats, Floats]:
-    """For (n, d) points inside the bounds: z, and the logarithm of the Jacobian dx/dz."""
+def to_unbounded(space: Records, x: Floats, seed: Sequence[int] = (0,)) -> tuple[Floats, Floats]:
+    """For (n, d) points inside the bounds: z, and the logarithm of the Jacobian dx/dz.
+
+    An x on an edge stands for a whole tail of z, from which one is drawn. For a chain that is a
+    Gibbs step, and needs a fresh `seed`.
+    """
     z, log_jacobian = np.array(x, order="C"), np.zeros(len(x))
     if space.kind.any():
         _invert(space, z, log_jacobian)
+    if space["wide_kind"].any():
+        wide = np.flatnonzero(has_edges(space))
+        depths = np.random.default_rng(seed).standard_exponential((len(x), len(wide)))
+        for j, depth in zip(wide, depths.T, strict=True):
+            for last, edge, tail in _tails(space[j]):
+                there = (x[:, j] == last) & (tail != 0)
+                z[there, j] = edge + tail * depth[there]
+                log_jacobian[there] -= depth[there]
     return z, log_jacobian
 
 
 @lean_kernel
 def to_bounded(space: Records, z: Floats, x: Floats) -> float:
-    """Fill in x and return the logarithm of the Jacobian dx/dz."""
+    """Fill in x and return the logarithm of the Jacobian dx/dz.
+
+    Under an ordinary prior, a point nearer to a bound than 1 / FARTHEST, or farther from its only
+    one than FARTHEST, is put on the bound: zero density.
+    """
     log_jacobian = 0.0
     for j in range(len(z)):
         kind, lower, upper = space[j].kind, space[j].lower, space[j].upper
+        wide = kind == space[j].wide_kind
         if kind == IDENTITY:
             x[j] = z[j]
+        elif wide and not space[j].low_edge < z[j] < space[j].high_edge:
+            x[j], slope = _beyond_edge(space[j], z[j])
+            log_jacobian += slope
         elif kind == PROBIT:
             half = 0.5 * upper - 0.5 * lower
             # Measured from the nearest of both bounds and the middle, to keep every digit.
@@ -99,7 +159,7 @@ def to_bounded(space: Records, z: Floats, x: Floats) -> float:
                 x[j] = (0.5 * lower + 0.5 * upper) + half * math.erf(z[j] * _ROOT_HALF)
             else:
                 gap = half * math.erfc(abs(z[j]) * _ROOT_HALF)
-                gap = gap if gap > 1 / FARTHEST else 0.0
+                gap = gap if wide or gap > 1 / FARTHEST else 0.0
                 x[j] = lower + gap if z[j] < 0 else upper - gap
             log_jacobian += _probit_slope(half, z[j])
         elif kind == SINH:
@@ -110,10 +170,19 @@ def to_bounded(space: Records, z: Floats, x: Floats) -> float:
             x[j] = lower + gap if kind == ROOT_ABOVE else upper + gap
             log_jacobian += math.log(3.0 * z[j] * z[j])
         else:
-            gap = math.exp(z[j]) if abs(z[j]) < math.log(FARTHEST) else 0.0
+            gap = math.exp(z[j]) if wide or abs(z[j]) < math.log(FARTHEST) else 0.0
             x[j] = lower + gap if kind == ABOVE else upper - gap
             log_jacobian += z[j]
     return log_jacobian
+
+
+@inline
+def _beyond_edge(axis: Axis, z: float) -> tuple[float, float]:
+    if z <= axis.low_edge and axis.low_tail > 0:
+        return axis.low_x, axis.low_slope - (axis.low_edge - z) / axis.low_tail
+    if z >= axis.high_edge and axis.high_tail > 0:
+        return axis.high_x, axis.high_slope - (z - axis.high_edge) / axis.high_tail
+    return axis.lower, 0.0
 
 
 @lean_kernel
@@ -122,7 +191,7 @@ def is_leap(space: Records, z: Floats, other: Floats) -> bool:
     fence by more than a stride.
 
     Heavy tails propose such values now and then, and they overflow in users' models. The test is
-    symmetric, so refusing these moves keeps a kernel reversible.
+    symmetric, so refusing these moves keeps a kernel reversible. A wide prior has only fences.
     """
     for j in range(len(z)):
         axis, change = space[j], 0.0
@@ -130,7 +199,7 @@ def is_leap(space: Records, z: Floats, other: Floats) -> bool:
             change = 0.5 * (z[j] * z[j] - other[j] * other[j])
         elif ABOVE <= axis.kind <= SINH:
             change = z[j] - other[j]
-        if abs(change) > _LONGEST_LEAP:
+        if abs(change) > _LONGEST_LEAP and axis.kind != axis.wide_kind:
             return True
         if _oversteps(axis.low_fence - z[j], axis.low_fence - other[j], axis.low_stride):
             return True
