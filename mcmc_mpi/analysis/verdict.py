@@ -99,7 +99,10 @@ def _judge_draws(stored: Stored, found: dict[str, Diagnostics]) -> tuple[list[st
     if stored.draws < MIN_DRAWS:
         problem = f"{stored.draws} draws a chain are too few to judge. Use a larger --draws."
         return [problem], max(MIN_DRAWS / max(stored.draws, 1), _BLIND_GROWTH)
-    still = [name for name, row in found.items() if not row.q05 < row.q95]
+    # Nearly all draws may rightly be one value, the edge of a wide prior. The chains then agree.
+    still = [
+        n for n, row in found.items() if not (row.q05 < row.q95 or row.r_hat_split < _FAR_APART)
+    ]
     if still:
         problem = (
             f"The draws of {_some(still)} hardly move, or are not finite. Check the model and "
