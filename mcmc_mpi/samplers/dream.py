@@ -10,6 +10,7 @@ from mcmc_mpi.arrays import Floats
 from mcmc_mpi.findings import Report
 from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.samplers import tuning
+from mcmc_mpi.samplers.adaptation.edge_checks import warn_of_wide_priors
 from mcmc_mpi.samplers.adaptation.rescue import Arrivals, rescue
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
 from mcmc_mpi.samplers.engine import MoveSampler, begin_round, held_trail, total_scores
@@ -164,6 +165,7 @@ class Dream(MoveSampler):
                 "crossover_shares": (shares / shares.sum()).tolist(),
             }
             report.warnings += state[Arrivals].warnings(state[Walkers], kept_steps)
+        warn_of_wide_priors(self.problem, report)
         return report
 
 

@@ -128,6 +128,10 @@ def begin_round(state: State, step: int, length: int, *, forget: bool = True) ->
         tracks.largest[:] = tracks.bridges[:] = -math.inf
 
 
+def chains_lift(state: State) -> Floats:
+    return unbounded.wide_lift(state[Recipe].space, state[Walkers].x[:, 0])
+
+
 def total_scores(state: State) -> Records:
     """(rung, option) sums over the chains, for the rungs that have moved."""
     scores = state[Tracks].scores[:, : state[Recipe].span.moving]

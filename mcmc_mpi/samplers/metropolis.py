@@ -20,6 +20,7 @@ from mcmc_mpi.lanes.streams import (
 )
 from mcmc_mpi.lanes.vector import WIDTH, Lanes, fma, load, select, spread, sqrt, store
 from mcmc_mpi.model.target import Target, evaluate, out_of_time
+from mcmc_mpi.samplers.adaptation.edge_checks import warn_of_wide_priors
 from mcmc_mpi.samplers.adaptation.rescue import rescue
 from mcmc_mpi.samplers.contract import (
     Evaluate,
@@ -131,6 +132,7 @@ class Metropolis(Sampler):
             report.notes.append(
                 "With --warmup 0 the proposal never freezes: short runs are biased."
             )
+        warn_of_wide_priors(self.problem, report)
         return report
 
 

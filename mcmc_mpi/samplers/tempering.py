@@ -6,14 +6,15 @@ import numpy as np
 
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.findings import Report
+from mcmc_mpi.samplers.adaptation.edge_checks import EdgeCheck
 from mcmc_mpi.samplers.adaptation.evidence import bridged, importance, share_of
 from mcmc_mpi.samplers.adaptation.ladder import ADDED_COMPONENTS, Ladder
-from mcmc_mpi.samplers.adaptation.ladder_warmup import LadderProgress, LadderWarmUp, Totals
+from mcmc_mpi.samplers.adaptation.ladder_warmup import LadderProgress, LadderWarmUp, Phase, Totals
 from mcmc_mpi.samplers.adaptation.rescue import Arrivals
 from mcmc_mpi.samplers.adaptation.shares import MixtureSampler
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
 from mcmc_mpi.samplers.density.fitting import most_components
-from mcmc_mpi.samplers.engine import total_scores
+from mcmc_mpi.samplers.engine import chains_lift, held_trail, total_scores
 from mcmc_mpi.samplers.state import State
 from mcmc_mpi.samplers.tracks import Tracks
 
@@ -29,7 +30,7 @@ _DIRECT_ACCEPTANCE = 0.1  # Below this, the importance weights may have too heav
 
 
 class Tempering(MixtureSampler):
-    private = LadderProgress, Totals, Arrivals
+    private = LadderProgress, Totals, Arrivals, EdgeCheck
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -64,6 +65,8 @@ class Tempering(MixtureSampler):
 
     @np.errstate(all="ignore")
     def adapt(self, state: State, step: int, evaluate: Evaluate) -> Round:
+        if state[LadderProgress].phase != Phase.GROWING:
+            state[EdgeCheck].look(self.problem, held_trail(state, 0).x, evaluate)
         return LadderWarmUp(self.problem, state, step).adapt(evaluate)
 
     @np.errstate(all="ignore")
@@ -102,7 +105,10 @@ class Tempering(MixtureSampler):
                 "Start again with a longer --warmup, or without that option."
             )
         else:
-            found.warnings += state[Arrivals].warnings(state[Walkers], kept_steps)
+            found.warnings += state[Arrivals].warnings(
+                state[Walkers], kept_steps, chains_lift(state)
+            )
+        state[EdgeCheck].warn(self.problem, found)
         doubt = "the ladder has not converged"
         if not found.warnings:
             doubt = _add_evidence(found, tracks, ladder.rungs, acceptance > _DIRECT_ACCEPTANCE)

@@ -21,7 +21,7 @@ from mcmc_mpi.samplers.density.fitting import Sample, fit, held_out
 from mcmc_mpi.samplers.density.importance import effective_size, normalised
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
-from mcmc_mpi.samplers.engine import begin_round, held_trail, total_scores
+from mcmc_mpi.samplers.engine import begin_round, chains_lift, held_trail, total_scores
 from mcmc_mpi.samplers.state import Record, State
 from mcmc_mpi.samplers.tracks import Recipe, Tracks, draws_a_step
 
@@ -233,7 +233,7 @@ class LadderWarmUp:
         self._turn_focus()
         begin_round(self.state, self.step, steps, forget=forget)
         if keeping:
-            self.state[Arrivals].note(self.walkers, steps)
+            self.state[Arrivals].note(self.walkers, steps, chains_lift(self.state))
         return Round(steps, keeping)
 
     def _turn_focus(self) -> None:

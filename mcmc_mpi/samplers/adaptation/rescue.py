@@ -24,14 +24,17 @@ class Arrival(Record):
 class Arrivals(NamedTuple):
     rounds: Annotated[Records, Arrival, 256]  # The first ones.
 
-    def note(self, walkers: Walkers, steps: int) -> None:
-        density = walkers.log_density()
+    def note(self, walkers: Walkers, steps: int, lift: Floats | float = 0.0) -> None:
+        density = walkers.log_density() + lift
         for row in np.flatnonzero(self.rounds.steps == 0)[:1]:
             self.rounds[row] = steps, density.min(), density.mean()
 
-    def warnings(self, walkers: Walkers, kept_steps: float) -> list[str]:
+    def warnings(
+        self, walkers: Walkers, kept_steps: float, lift: Floats | float = 0.0
+    ) -> list[str]:
         """R-hat overlooks a few wild first draws, which can still spoil a mean or a variance."""
-        rounds, usual = self.rounds[self.rounds.steps > 0], float(np.median(walkers.log_density()))
+        rounds = self.rounds[self.rounds.steps > 0]
+        usual = float(np.median(walkers.log_density() + lift))
         wild = rounds.lowest < usual - tuning.FAR_BELOW(walkers.x.shape[2])
         if (rounds.steps * (usual - rounds.average))[wild].sum() <= _TOLERATED_LOSS * kept_steps:
             return []
@@ -48,13 +51,18 @@ def restart(walkers: Walkers, which: Bools, donors: Ints, *also: NDArray[Any]) -
 
 
 def rescue(
-    walkers: Walkers, generator: np.random.Generator, *also: Floats, best: float | None = None
+    walkers: Walkers,
+    generator: np.random.Generator,
+    *also: Floats,
+    best: float | None = None,
+    lift: Floats | float = 0.0,
 ) -> bool:
     """Restart chains that sit so far below the best that they hold no posterior mass, if any.
 
-    `also` are arrays with a row for each chain, which go with the point.
+    `also` are arrays with a row for each chain, which go with the point. For `lift`, see
+    `unbounded.wide_lift`.
     """
-    density = walkers.log_density()
+    density = walkers.log_density() + lift
     level = density.max() if best is None else best
     behind = density < level - tuning.FAR_BELOW(walkers.x.shape[2])
     restart(walkers, behind, generator.choice(np.flatnonzero(~behind), behind.sum()), *also)

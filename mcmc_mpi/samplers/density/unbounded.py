@@ -101,6 +101,17 @@ def _tails(axis: Axis) -> list[tuple[float, float, float]]:
     ]
 
 
+def wide_lift(space: Records, x: Floats) -> Floats:
+    """What to add to the log densities of (n, d) points before comparing them with each other.
+
+    Under a wide prior, equally likely places differ by hundreds of nats in the density of x.
+    """
+    lift, wide = np.zeros(len(x)), has_edges(space)
+    if wide.any():
+        _invert(space[wide], np.ascontiguousarray(x[:, wide]), lift)
+    return lift
+
+
 def log_references(space: Records, x: Floats) -> Floats:
     """At (n, d) points."""
     values = np.zeros(len(x))
