@@ -6,6 +6,7 @@ import numpy as np
 
 from mcmc_mpi.findings import Report
 from mcmc_mpi.samplers import tuning
+from mcmc_mpi.samplers.adaptation.edge_checks import EdgeCheck
 from mcmc_mpi.samplers.adaptation.evidence import Importance, importance
 from mcmc_mpi.samplers.adaptation.learning import Memory, memory_sizes
 from mcmc_mpi.samplers.adaptation.shares import MixtureSampler
@@ -14,7 +15,7 @@ from mcmc_mpi.samplers.contract import Evaluate, Round
 from mcmc_mpi.samplers.density.fitting import OUTER_COMPONENTS, most_components
 from mcmc_mpi.samplers.density.importance import tail_shape
 from mcmc_mpi.samplers.density.tables import Proposals
-from mcmc_mpi.samplers.engine import total_scores
+from mcmc_mpi.samplers.engine import held_trail, total_scores
 from mcmc_mpi.samplers.state import State
 from mcmc_mpi.samplers.tracks import Tracks
 
@@ -32,7 +33,7 @@ _ADVICE = (
 
 
 class Auto(MixtureSampler):
-    private = Progress, Doubts, Peaks, Memory
+    private = Progress, Doubts, Peaks, Memory, EdgeCheck
 
     def sizes(self) -> dict[str, int]:
         d, chains = self.problem.dimensions, self.problem.chains
@@ -56,7 +57,11 @@ class Auto(MixtureSampler):
 
     @np.errstate(all="ignore")
     def adapt(self, state: State, step: int, evaluate: Evaluate) -> Round:
-        return WarmUp(self.problem, state, step).adapt(evaluate)
+        x = held_trail(state, 0).x
+        upcoming = WarmUp(self.problem, state, step).adapt(evaluate)
+        if upcoming.keep:
+            state[EdgeCheck].look(self.problem, x, evaluate)
+        return upcoming
 
     @np.errstate(all="ignore")
     def report(self, state: State, kept_steps: float) -> Report:
@@ -78,6 +83,7 @@ class Auto(MixtureSampler):
         lasting = self._lasting_warning(doubts)
         warning = lasting or _passing_warning(state, shape if heavy else None)
         found.hopeless, found.warnings = bool(lasting), [warning] if warning else []
+        state[EdgeCheck].warn(self.problem, found)
         hurried = bool(doubts.hurried or self.problem.warmup == 0)
         if hurried:
             found.notes.append(

@@ -12,7 +12,7 @@ from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.fitting import Sample, fit, most_components
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.tables import Tables
-from mcmc_mpi.samplers.density.unbounded import IDENTITY, to_unbounded
+from mcmc_mpi.samplers.density.unbounded import IDENTITY, to_unbounded, wide_lift
 from mcmc_mpi.samplers.emulation.quadratic import fit_quadratic, points_needed
 from mcmc_mpi.samplers.engine import held_trail, tried_trail
 from mcmc_mpi.samplers.state import Record, State
@@ -85,8 +85,9 @@ class Learner:
         """Whether the chains have climbed, or spread, beyond what earlier rounds describe."""
         earlier = self.memory.states.since(self.rounds.last - 1)
         if len(earlier.x):
-            before = np.average(earlier.log_target(beta), weights=earlier.weights(beta))
-            if np.median(states.log_source) - before > 4 + 2 * np.sqrt(self._d):
+            then, now = (s.log_target(beta) + wide_lift(self.space, s.x) for s in (earlier, states))
+            before = np.average(then, weights=earlier.weights(beta))
+            if np.median(now) - before > 4 + 2 * np.sqrt(self._d):
                 return True
         trained = self.trained
         offsets = np.median(np.abs(z - trained.envelope()[0]), axis=0) / trained.spreads()

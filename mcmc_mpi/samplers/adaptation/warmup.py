@@ -22,7 +22,7 @@ from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.fitting import defended, most_components
 from mcmc_mpi.samplers.density.tables import Proposals
 from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
-from mcmc_mpi.samplers.engine import begin_round, total_scores
+from mcmc_mpi.samplers.engine import begin_round, chains_lift, total_scores
 from mcmc_mpi.samplers.state import Record, State
 from mcmc_mpi.samplers.tracks import Recipe, Tracks, draws_a_step
 
@@ -135,7 +135,7 @@ class WarmUp:
         if exact:
             self.mixture = self.learner.trained
         else:
-            rescue(self.walkers, self.generator)
+            rescue(self.walkers, self.generator, lift=chains_lift(self.state))
             self._refit()
         return Phase.SAMPLING if settled and self.problem.warmup is None else Phase.FITTING
 
