@@ -118,7 +118,7 @@ def begin_round(state: State, step: int, length: int, *, forget: bool = True) ->
     recipe.span.first, recipe.span.length = step, length
     x, point = walkers.x[:, : recipe.span.moving], walkers.point[:, : recipe.span.moving]
     flat = x.reshape(-1, x.shape[2])
-    z, log_jacobian = unbounded.to_unbounded(recipe.space, flat)
+    z, log_jacobian = unbounded.to_unbounded(recipe.space, flat, (step, *walkers.stream[:1].flat))
     tracks.z[:, : recipe.span.moving] = z.reshape(x.shape)
     point.log_jacobian, point.base_number = log_jacobian.reshape(point.shape), 0
     point.log_reference = unbounded.log_references(recipe.space, flat).reshape(point.shape)
@@ -126,6 +126,10 @@ def begin_round(state: State, step: int, length: int, *, forget: bool = True) ->
     if forget:
         tracks.ratios[:] = tracks.excluded[:] = tracks.waits[:] = 0
         tracks.largest[:] = tracks.bridges[:] = -math.inf
+
+
+def chains_lift(state: State) -> Floats:
+    return unbounded.wide_lift(state[Recipe].space, state[Walkers].x[:, 0])
 
 
 def total_scores(state: State) -> Records:
