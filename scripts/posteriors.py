@@ -1,8 +1,4 @@
-"""Posteriors with known answers: the benchmark suite, and targets that are hard on purpose.
-
-The suite's data and reference draws are from posteriordb (stan-dev/posteriordb, BSD-3-Clause),
-and its catchment from spotpy (MIT). They are read from a folder outside the repository.
-"""
+"""Posteriors with exact answers, which are hard on purpose. Those with real data are in `suite`."""
 
 import functools
 import itertools
@@ -19,9 +15,8 @@ from scipy.special import logsumexp
 
 import mcmc_mpi as mm
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 REAL, POSITIVE = (-math.inf, math.inf), (0, math.inf)
-PROBABILITIES = (0.05, 0.5, 0.95)
+PROBABILITIES = (0.01, 0.05, 0.5, 0.95, 0.99)
 
 
 @dataclass
@@ -31,7 +26,7 @@ class Posterior:
     model: mm.Model
     mean: np.ndarray | None = None
     sd: np.ndarray | None = None
-    quantiles: np.ndarray | None = None  # (3, quantity), at PROBABILITIES
+    quantiles: np.ndarray | None = None  # (probability, quantity), at PROBABILITIES
     log_evidence: float | None = None
     view: Callable = field(default=lambda draws: draws)
     mode_of: Callable | None = None  # Draws to the number of their mode.
@@ -41,153 +36,6 @@ class Posterior:
         modes = self.mode_of(draws).ravel()
         shares = np.bincount(modes, minlength=len(self.mode_weights)) / modes.size
         return np.abs(shares - self.mode_weights).max()
-
-
-def _from_posteriordb(data, folder, function, parameters, keys, **others):
-    folder = Path(data) / "posteriordb" / folder
-    given = json.loads((folder / "data.json").read_text())
-    rows = list(json.loads((folder / "reference.json").read_text())["parameters"].values())
-    model = mm.Model(function, parameters, data={k: np.array(given[k], float) for k in keys})
-    mean, sd, *quantiles = (
-        np.array([row[key] for row in rows]) for key in ("mean", "sd", "q05", "q50", "q95")
-    )
-    return Posterior(model, mean, sd, np.array(quantiles), **others)
-
-
-@numba.njit
-def _kidiq(x, data):
-    squares = 0.0
-    for i in range(len(data.kid_score)):
-        squares += (data.kid_score[i] - x[0] - x[1] * data.mom_iq[i]) ** 2
-    return -len(data.kid_score) * math.log(x[2]) - squares / (2 * x[2] * x[2])
-
-
-def kidiq(data=DATA):
-    parameters = {"beta": [(-100, 100), (-10, 10)], "sigma": st.halfcauchy(scale=2.5)}
-    keys = "kid_score", "mom_iq"
-    return _from_posteriordb(
-        data, "kidiq-kidscore_momiq", _kidiq, parameters, keys, log_evidence=-1491.13
-    )
-
-
-@numba.njit
-def _garch11(x, data):
-    if x[2] + x[3] >= 1:
-        return -math.inf
-    variance, total = 0.25, 0.0
-    for y in data.y:
-        square = (y - x[0]) ** 2
-        total -= 0.5 * (math.log(variance) + square / variance)
-        variance = x[1] + x[2] * square + x[3] * variance
-    return total
-
-
-def garch11(data=DATA):
-    parameters = {"mu": (-20, 20), "alpha0": (0, 20), "alpha1": (0, 1), "beta1": (0, 1)}
-    return _from_posteriordb(
-        data, "garch-garch11", _garch11, parameters, ["y"], log_evidence=-273.91
-    )
-
-
-def hymod(data=DATA):
-    from mcmc_mpi.examples import hymod as example
-
-    simulate = example.simulate
-
-    @numba.njit
-    def log_likelihood(x, data):
-        squares = np.nansum((simulate(x, data.rain, data.pet) * data.per_mm - data.observed) ** 2)
-        return -data.count / 2 * math.log(squares)
-
-    priors = example.model.priors
-    bounds = zip(priors.lower, priors.upper, strict=True)
-    model = mm.Model(
-        log_likelihood,
-        dict(zip(example.model.names, bounds, strict=True)),
-        data=example.load(str(Path(data) / "hymod" / "hymod_input.csv")),
-    )
-    mean, sd = [194.8, 0.1025, 0.439, 0.0459, 0.527], [3.0, 0.0025, 0.029, 0.0056, 0.014]
-    return Posterior(model, np.array(mean), np.array(sd), log_evidence=-8286.94)
-
-
-@numba.njit
-def _sblrc(x, data):
-    squares = 0.0
-    for i in range(len(data.y)):
-        residual = data.y[i]
-        for j in range(5):
-            residual -= data.X[i, j] * x[j]
-        squares += residual * residual
-    return -len(data.y) * math.log(x[5]) - squares / (2 * x[5] * x[5])
-
-
-def sblrc(data=DATA):
-    parameters = {"beta": [st.norm(0, 10)] * 5, "sigma": st.halfnorm(scale=10)}
-    return _from_posteriordb(data, "sblrc-blr", _sblrc, parameters, "Xy", log_evidence=-103.07)
-
-
-@numba.njit
-def _lotka_volterra(x, data):
-    """Runge-Kutta 4 on the logarithms of both populations, at ten steps a year."""
-
-    def rates(u, v):
-        return x[0] - x[1] * math.exp(v), x[3] * math.exp(u) - x[2]
-
-    u, v, h = math.log(x[4]), math.log(x[5]), 0.1
-    prey, predators = (math.log(data.y_init[0]) - u) ** 2, (math.log(data.y_init[1]) - v) ** 2
-    for year in range(len(data.y)):
-        for _ in range(10):
-            u1, v1 = rates(u, v)
-            u2, v2 = rates(u + h / 2 * u1, v + h / 2 * v1)
-            u3, v3 = rates(u + h / 2 * u2, v + h / 2 * v2)
-            u4, v4 = rates(u + h * u3, v + h * v3)
-            u, v = u + h / 6 * (u1 + 2 * u2 + 2 * u3 + u4), v + h / 6 * (v1 + 2 * v2 + 2 * v3 + v4)
-        prey += (math.log(data.y[year, 0]) - u) ** 2
-        predators += (math.log(data.y[year, 1]) - v) ** 2
-    total = -(len(data.y) + 1) * (math.log(x[6]) + math.log(x[7]))
-    total -= prey / (2 * x[6] * x[6]) + predators / (2 * x[7] * x[7])
-    return total if math.isfinite(total) else -math.inf
-
-
-def lotka_volterra(data=DATA):
-    rate, coupling = st.truncnorm(-2, np.inf, 1, 0.5), st.truncnorm(-1, np.inf, 0.05, 0.05)
-    parameters = {
-        "theta": [rate, coupling, rate, coupling],
-        "z_init": [st.lognorm(1, scale=10)] * 2,
-        "sigma": [st.lognorm(1, scale=math.exp(-1))] * 2,
-    }
-    folder, keys = "hudson_lynx_hare-lotka_volterra", ("y_init", "y")
-    return _from_posteriordb(data, folder, _lotka_volterra, parameters, keys, log_evidence=18.99)
-
-
-@numba.njit
-def _eight_schools(x, data):
-    total = 0.0
-    for j in range(8):
-        total -= 0.5 * ((data.y[j] - x[8] - x[9] * x[j]) / data.sigma[j]) ** 2
-    return total
-
-
-def eight_schools(data=DATA):
-    def effects(draws):
-        theta = draws[..., 8:9] + draws[..., 9:] * draws[..., :8]
-        return np.concatenate([theta, draws[..., 8:]], axis=-1)
-
-    parameters = {"eta": [st.norm()] * 8, "mu": st.norm(0, 5), "tau": st.halfcauchy(scale=5)}
-    folder, keys = "eight_schools-eight_schools_noncentered", ("y", "sigma")
-    return _from_posteriordb(
-        data, folder, _eight_schools, parameters, keys, log_evidence=-3.99, view=effects
-    )
-
-
-SUITE = {
-    "kidiq": kidiq,
-    "garch11": garch11,
-    "hymod": hymod,
-    "sblrc": sblrc,
-    "lotka_volterra": lotka_volterra,
-    "eight_schools": eight_schools,
-}
 
 
 def _quantiles_of(distribution, d):
@@ -328,9 +176,33 @@ def discontinuous(d=4):
     return Posterior(model, quantiles=np.column_stack([column] * d), log_evidence=evidence)
 
 
+@numba.njit
+def _groups(x, data):
+    return -0.5 * np.sum(((data.y - x[0] - x[1] * x[2:]) / data.error) ** 2)
+
+
+def measured_groups(count=5, error=0.3):
+    """In non-centred form, which narrows as tau grows. Given tau all is normal."""
+    y, prior = np.random.default_rng(count).normal(3, 4, count), st.halfcauchy(scale=5)
+    tau = prior.ppf((np.arange(40_000) + 0.5) / 40_000)
+    variance = error**2 + tau**2
+    precision = count / variance + 1 / 100
+    mu = y.sum() / variance / precision
+    logs = (mu**2 * precision - np.log(precision) - count * np.log(variance) - y @ y / variance) / 2
+    weights = np.exp(logs - logsumexp(logs))
+    columns = (
+        _invert(lambda x: weights @ st.norm.cdf(x, mu, precision**-0.5), -99, 99),
+        np.interp(PROBABILITIES, np.cumsum(weights), tau),
+    )
+    parameters = {"mu": st.norm(0, 10), "tau": prior, "eta": [st.norm()] * count}
+    model = mm.Model(_groups, parameters, data={"y": y, "error": error})
+    return Posterior(model, quantiles=np.column_stack(columns), view=lambda draws: draws[..., :2])
+
+
 HARD = {
     "funnel": funnel,
     "centred_eight_schools": centred_eight_schools,
+    "measured_groups": measured_groups,
     "cauchy": cauchy,
     "ring": ring,
     "discontinuous": discontinuous,

@@ -1,4 +1,4 @@
-"""`auto`: annealing from the priors, a learned mixture proposal, and checks beyond R-hat."""
+"""`auto`: a search for peaks, a proposal learned from the values, and checks beyond R-hat."""
 
 import math
 
@@ -6,48 +6,48 @@ import numpy as np
 
 from mcmc_mpi.findings import Report
 from mcmc_mpi.samplers import tuning
+from mcmc_mpi.samplers.adaptation.coverage import HEAVY_TAIL, Coverage
 from mcmc_mpi.samplers.adaptation.edge_checks import EdgeCheck
-from mcmc_mpi.samplers.adaptation.evidence import Importance, importance
-from mcmc_mpi.samplers.adaptation.learning import Memory, memory_sizes
+from mcmc_mpi.samplers.adaptation.evidence import Importance
+from mcmc_mpi.samplers.adaptation.exploration import Effort, Explored, exploration_sizes
+from mcmc_mpi.samplers.adaptation.learning import Learned
+from mcmc_mpi.samplers.adaptation.memory import Memory, memory_sizes
 from mcmc_mpi.samplers.adaptation.shares import MixtureSampler
-from mcmc_mpi.samplers.adaptation.warmup import Doubts, Peaks, Progress, WarmUp
-from mcmc_mpi.samplers.contract import Evaluate, Round
-from mcmc_mpi.samplers.density.fitting import OUTER_COMPONENTS, most_components
-from mcmc_mpi.samplers.density.importance import tail_shape
+from mcmc_mpi.samplers.adaptation.warmup import Doubts, Phase, Progress, WarmUp
+from mcmc_mpi.samplers.contract import Evaluate, Outlook, Round
+from mcmc_mpi.samplers.density.blend import WARPED_COMPONENTS
+from mcmc_mpi.samplers.density.fitting import LOST_COMPONENTS, OUTER_COMPONENTS, most_components
 from mcmc_mpi.samplers.density.tables import Proposals
-from mcmc_mpi.samplers.engine import held_trail, total_scores
+from mcmc_mpi.samplers.density.warp import MOST_WARPED
+from mcmc_mpi.samplers.emulation.emulator import warp_sizes
 from mcmc_mpi.samplers.state import State
-from mcmc_mpi.samplers.tracks import Tracks
 
-_TRAIL_VALUES = 3 * 2**17
+_TRAIL_VALUES = 2**20
 _LARGEST_RATIOS = 512
-
-_HEAVY_TAIL = 0.7  # Pareto shape (Vehtari and others, 2024).
-_UNEVEN = 0.1  # With a larger share of effective proposals, no ratio is large enough to matter.
-_LONGEST_SHARE = 0.12  # Of the squared waits, which make up the Monte Carlo variance.
 _EVIDENCE_SIZE = 400
-_ADVICE = (
-    "If more draws do not help, try --sampler tempering in case there are separate modes, or "
-    "write a hierarchical model in its non-centred form."
-)
+_FEWEST_TO_SHOW, _SHOWN = 30, 400  # Independent draws behind a provisional posterior, and its own.
+_PHASES = "searching for peaks", "annealing", "learning the posterior's shape", "starting to sample"
+_ADVICE = "If more draws do not help, try --sampler tempering, or other parameters for the model."
 
 
 class Auto(MixtureSampler):
-    private = Progress, Doubts, Peaks, Memory, EdgeCheck
+    private = Progress, Doubts, Explored, Memory, Learned, EdgeCheck
 
     def sizes(self) -> dict[str, int]:
         d, chains = self.problem.dimensions, self.problem.chains
-        times = max(1, min(tuning.MOST_ROUND_CALLS, _TRAIL_VALUES // (d + 6)) // chains)
-        most = most_components(d)
+        calls = min(max(tuning.MOST_ROUND_CALLS, d * d), _TRAIL_VALUES // (d + 6))
+        most, is_emulated = most_components(d), d <= MOST_WARPED
+        added = OUTER_COMPONENTS * (most > 2) + min(most, LOST_COMPONENTS)
         return {
             **super().sizes(),
             **memory_sizes(d),
+            **exploration_sizes(d),
+            **warp_sizes(d * is_emulated),
+            **dict.fromkeys(("time", "tried"), max(1, calls // chains)),
             "focus": 1,
-            "time": times,
-            "tried": times,
             "largest": max(2, _LARGEST_RATIOS // chains),
             "table": 1,
-            "component": most + 1 + OUTER_COMPONENTS * (most > 2),
+            "component": most + 1 + added + WARPED_COMPONENTS * is_emulated,
         }
 
     @np.errstate(all="ignore")
@@ -57,61 +57,70 @@ class Auto(MixtureSampler):
 
     @np.errstate(all="ignore")
     def adapt(self, state: State, step: int, evaluate: Evaluate) -> Round:
-        x = held_trail(state, 0).x
-        upcoming = WarmUp(self.problem, state, step).adapt(evaluate)
-        if upcoming.keep:
-            state[EdgeCheck].look(self.problem, x, evaluate)
-        return upcoming
+        return WarmUp(self.problem, state, step).adapt(evaluate)
+
+    @np.errstate(all="ignore")
+    def outlook(self, state: State) -> Outlook:
+        warm_up, draws = WarmUp(self.problem, state, 0), None
+        progress, rounds = warm_up.progress, warm_up.memory.rounds
+        if progress.phase != Phase.ANNEALING and 0 < rounds.oldest <= rounds.last:
+            seen, weights = warm_up.memory.pool(1)
+            if weights.sum() > _FEWEST_TO_SHOW:
+                places = (np.arange(_SHOWN) + 0.5) / _SHOWN * weights.sum()
+                draws = seen.x[np.searchsorted(np.cumsum(weights), places)]
+        most = tuning.MOST_FITTING_CALLS(self.problem.dimensions)
+        left = max(warm_up.next_calls, min(warm_up.calls_to_settle(), most - progress.fitting_calls))
+        if not progress.searched:
+            left += warm_up.explorer.calls_left()
+        elif progress.phase == Phase.ANNEALING:
+            left += most / 2
+        known = left if self.problem.warmup is None else None
+        return Outlook(_PHASES[progress.phase], known, float(progress.rate) or None, draws)
 
     @np.errstate(all="ignore")
     def report(self, state: State, kept_steps: float) -> Report:
         found = super().report(state, kept_steps)
         if not kept_steps:
             return found
-        tracks, doubts = state[Tracks], state[Doubts]
-        seen, largest = importance(tracks.ratios[:, 0]), np.sort(tracks.largest.ravel())
-        tail = int(min(seen.drawn / 5, 3 * math.sqrt(seen.drawn), len(largest) / 2)) + 1
-        shape, uneven = tail_shape(largest[-tail:]), seen.effective < _UNEVEN * seen.drawn
+        coverage, doubts, effort = Coverage.of(state), state[Doubts], state[Explored].effort
+        components = state[Proposals].tables.components[0]
         found.statistics |= {
-            "components": float(len(state[Proposals].tables.get(0).weights)),
-            "importance_efficiency": seen.effective / max(seen.drawn, 1),
-            "longest_wait": float(tracks.waits.longest.max()),
+            "components": float(np.count_nonzero(components.weight * ~components.warped)),
+            "emulator_share": float(components.weight @ components.warped),
+            "importance_efficiency": coverage.seen.effective / max(coverage.seen.drawn, 1),
+            "longest_wait": coverage.longest_wait,
+            "search_draws": float(effort.draws),
+            "search_climbs": float(effort.climbs),
         }
-        if math.isfinite(shape):
-            found.statistics["importance_tail_shape"] = shape
-        heavy = uneven and shape > _HEAVY_TAIL
-        lasting = self._lasting_warning(doubts)
-        warning = lasting or _passing_warning(state, shape if heavy else None)
+        if math.isfinite(coverage.tail_shape):
+            found.statistics["importance_tail_shape"] = coverage.tail_shape
+        lasting = _lasting_warning(doubts, effort)
+        warning = lasting or _passing_warning(coverage)
         found.hopeless, found.warnings = bool(lasting), [warning] if warning else []
         state[EdgeCheck].warn(self.problem, found)
-        hurried = bool(doubts.hurried or self.problem.warmup == 0)
-        if hurried:
+        if hurried := bool(doubts.hurried or self.problem.warmup == 0):
             found.notes.append(
                 "--warmup was too short to search the priors with care, so a mode may be missing. "
                 "Leave it out, and warm-up takes as long as it needs."
             )
-        self._add_evidence(found, seen, doubtful=heavy or (hurried and uneven))
+        elif effort.climbs:
+            found.notes.append(self._reach(effort))
+        doubtful = coverage.is_heavy or (hurried and coverage.is_uneven)
+        self._add_evidence(found, coverage.seen, doubtful=doubtful)
         return found
 
-    def _lasting_warning(self, doubts: Doubts) -> str | None:
-        """One that more draws cannot lift."""
-        if doubts.improper:
-            return (
-                "The posterior seems improper: in warm-up the chains never stopped spreading. Give "
-                "finite bounds or proper priors to the parameters that the data do not constrain."
-            )
-        if doubts.funnel:
-            return (
-                f"The posterior narrows like a funnel along {self.problem.names[doubts.neck]}, "
-                "and the chains may all miss its neck. Write the parameters that it scales in "
-                "non-centred form: theta = mu + tau * eta, with a standard normal prior on eta."
-            )
-        if doubts.missed_mode:
-            return (
-                "Warm-up found many separate modes, or one that the proposal does not cover, so "
-                "the draws may leave some out. Use --sampler tempering."
-            )
-        return None
+    def _reach(self, effort: Effort) -> str:
+        if not effort.draws:
+            return "Modes were sought only uphill of --initial, so any other would be missed."
+        done = f"The search for modes tried {effort.draws:,} points and climbed from {effort.climbs:,}."
+        if self.problem.improper is not None:
+            return f"{done} The priors have no limits, so a mode far from these could be missed."
+        # A region of this share escapes so many draws once in twenty runs.
+        share = 100 * -math.expm1(math.log(0.05) / effort.plain_draws)
+        return (
+            f"{done} A mode could be missed if its basin holds under {share:.2g}% of the priors, "
+            "or if it shows in none of those points. A longer run searches wider."
+        )
 
     def _add_evidence(self, found: Report, seen: Importance, *, doubtful: bool) -> None:
         if (name := self.problem.improper) is not None:
@@ -126,18 +135,37 @@ class Auto(MixtureSampler):
             found.log_evidence, found.log_evidence_error = seen.evidence
 
 
-def _passing_warning(state: State, heavy_shape: float | None) -> str | None:
-    waits, independent = state[Tracks].waits, total_scores(state)[0, 0]
-    longest = float(waits.longest.max())
-    if longest**2 > _LONGEST_SHARE * waits.squares.sum() and longest > 10:
+def _lasting_warning(doubts: Doubts, effort: Effort) -> str | None:
+    """One that more draws cannot lift."""
+    if effort.plateau < tuning.SENTINEL and effort.draws:
         return (
-            f"A chain hardly moved for {longest:,.0f} steps, so the proposal covers some of the "
-            f"posterior too thinly, and may miss more. {_ADVICE}"
+            f"The log-likelihood was {effort.plateau:g} at all {effort.draws:,} points tried, so "
+            "the draws only show the priors. If that value stands for a failure, narrow the "
+            "priors or give starts with --initial."
         )
-    # Where independent proposals are seldom accepted anyway, their ratios tell nothing.
-    if heavy_shape is not None and independent.accepted > 0.1 * independent.tried:
+    if doubts.improper:
         return (
-            f"The ratios of posterior to proposal have a heavy tail (shape {heavy_shape:.2f}, "
-            f"should be under {_HEAVY_TAIL}), so all chains may miss the same region. {_ADVICE}"
+            "The posterior seems improper: in warm-up the chains never stopped spreading. Give "
+            "finite bounds or proper priors to the parameters that the data do not constrain."
+        )
+    if doubts.missed_mode:
+        return (
+            "The search keeps finding new modes, so the draws leave some out. Narrow the priors, "
+            "or use --sampler tempering."
+        )
+    return None
+
+
+def _passing_warning(coverage: Coverage) -> str | None:
+    if coverage.has_stalled:
+        return (
+            f"A chain hardly moved for {coverage.longest_wait:,.0f} steps, so the proposal covers "
+            f"some of the posterior too thinly, and may miss more. {_ADVICE}"
+        )
+    if coverage.is_thin:
+        return (
+            f"The ratios of posterior to proposal have a heavy tail (shape "
+            f"{coverage.tail_shape:.2f}, should be under {HEAVY_TAIL}), so all chains may miss the "
+            f"same region. {_ADVICE}"
         )
     return None

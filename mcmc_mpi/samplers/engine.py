@@ -14,7 +14,8 @@ from mcmc_mpi.model.target import Target
 from mcmc_mpi.samplers import step as driver
 from mcmc_mpi.samplers.contract import Evaluate, Point, Round, Sampler, Stretch, Walkers
 from mcmc_mpi.samplers.density import unbounded
-from mcmc_mpi.samplers.moves.contract import POINT, SPARE_SCRATCH
+from mcmc_mpi.samplers.density.tables import SPARE_SCRATCH
+from mcmc_mpi.samplers.moves.contract import POINT
 from mcmc_mpi.samplers.state import Records, State, records
 from mcmc_mpi.samplers.step import Engine, Queue, Ticket
 from mcmc_mpi.samplers.tracks import Recipe, Tracks, Trail
@@ -38,7 +39,7 @@ class MoveSampler(Sampler):
         """Always of the same types; see `moves.contract`. The state may be that of a few chains."""
 
     def sizes(self) -> dict[str, int]:
-        unused = dict.fromkeys(("batch", "focus", "time", "tried"), 0)
+        unused = dict.fromkeys(("batch", "focus", "time", "tried", "warped", "term", "product"), 0)
         return super().sizes() | unused | {"option": len(self.menu) or _MOST_MOVES, "largest": 1}
 
     def allocate(self) -> State:

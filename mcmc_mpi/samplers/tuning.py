@@ -35,35 +35,61 @@ LONGEST_BLOCK = 4  # Longer blocks of local steps explore too little.
 BLOCK_LOSS = 0.05  # The share of the progress that blocks may cost.
 # For kept draws, and while a mixture is learned, when it must find what it has missed:
 WIDE_SHARE = 0.06, 0.12  # Of the components with heavy tails.
+EMULATOR_SHARES = (0.02, 0.97), (0.25, 0.9)  # The least and the most.
+CAUTION = (0.06, 0.2), (0.2, 0.4)  # The share of its draws that reach further, at these errors:
+GOOD_ERROR, POOR_ERROR = 0.15, 0.5  # Nats. Nine and seven in ten proposals then pass.
+LOST_PEAKS = 0.03  # The share of the proposal for peaks that the fits leave out.
 EVENNESS = 0.1, 0.3  # How far small components are favoured.
 
 # The rounds of `auto`
 
-ROUND_CALLS = Linear(250, 45)  # About what refitting a component needs,
+ROUND_CALLS = Linear(100, 30)  # About what refitting a component needs,
 MOST_ROUND_CALLS = 3_072  # up to what a round's trail holds.
 SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
-ROUND_GROWTH = 0.25  # A round's least share of the calls since annealing, so that fits stay few.
+ROUND_GROWTH = 0.35  # A round's least share of the calls since annealing, so that fits stay few.
 ROUNDS_REMEMBERED = 8  # Older proposals were too poor to add much.
 # Annealing that outruns slow chains strands them on a ridge, far from the posterior. So:
 ANNEALING_SAMPLE = Linear(40, 10)  # Independent draws that a cooling step should leave,
 OVERLAPS = 0.2, 0.6  # within these shares of the sample.
 SLOW_RATE = 0.1  # Independent draws a call, under which rounds are stretched.
-ENOUGH_DRAWS = Linear(300, 40)  # Independent ones, to fit a posterior that a mixture suits.
-GOOD_RATE = 0.7  # Independent draws a call, or acceptance, that leaves nothing to gain.
-POOREST = 3  # The most by which a low rate stretches a round, and squared the draws needed.
-USUAL_ESS = 8_000  # A round must save its own calls in a run of this length.
+ENOUGH_DRAWS = Linear(100, 20)  # Independent ones, to fit a posterior that a mixture suits.
+GOOD_RATE = 0.5  # Independent draws a call in warm-up, that leave little to gain.
+SURPRISING_SHARE = 0.002  # Of the mass, found where the proposal is thin, that calls for more.
+CALM_CALLS = Linear(1_000, 200)  # Without such a find, where the emulator is poor.
+CALLS_A_PEAK = Linear(40, 15)
+POOREST = 4  # The most by which a low rate stretches a round, and squared the draws needed.
+USUAL_ESS = 4_000  # A round must save its own calls in a run of this length.
 MOST_FITTING_CALLS = Linear(20_000, 3_000)  # After these, more fitting has not been seen to help.
+FIRST_KEPT_CALLS = 2_500  # Later kept rounds double.
+MOST_RELEARNINGS, MOST_WELCOMES = 3, 6
 MOST_ROUNDS = 400  # Annealing across all the range of a float takes fewer.
 MANY_DIMENSIONS = 12  # Beyond these, values teach a Gaussian faster than draws do.
 POOR_ACCEPTANCE = 0.1  # Under this they may do so in few dimensions too.
 NEARLY_EXACT = 0.5  # Nats of error within which a quadratic replaces annealing.
 
-# The search for other modes
+# The search for peaks
+
+FIRST_DRAWS = Linear(30, 6)  # From the priors, before the first climbs.
+LEAST_SEARCH_CALLS = Linear(900, 160)  # In warm-up. What the climbs leave goes to draws.
+PLATEAU_DRAWS = 2_000, 100_000  # While all give one value: an ordinary one, or one under
+SENTINEL = -500.0  # this, which stands for "impossible".
+DRAWS_A_CLIMB = 64  # Later on.
+AGREEING_CLIMBS = 3  # Also the least that climb at once.
+CLIMBS_A_PEAK = 6  # Fewer leave the next peak likely to be new (Boender and Rinnooy Kan, 1987).
+CLIMB_CALLS = Linear(0, 1_000)  # The most for one.
+SEARCH_CALLS = Linear(2_000, 4_000)  # After these the landscape counts as rugged, and is annealed.
+TOO_LIGHT = 12.0  # Nats of mass under the heaviest peak, at which another is of no interest.
+LIGHT = 7.0  # The same, where minding it would set kept draws aside.
+THIN = 2.0  # Nats by which a peak's ratio to the proposal exceeds the usual, if that lacks it.
+SEARCH_SHARE = 0.07  # Of the calls after warm-up,
+FULL_SHARE_CALLS = 50_000  # up to these. The search then grows with their square root.
+
+# The scouts of `tempering`
 
 SEARCH_DIMENSIONS = 20  # In more, draws from the priors hardly ever fall on another slope.
 SEARCH_AFTER = Linear(100, 20)  # Independent draws, by which the known modes have a shape.
 SCOUTS = 16, 256  # The least and the most that climb at once. Between those, one for each chain.
-CLIMB_CALLS = Linear(32, 11)  # The least for a scout, which bring it near its peak.
+SCOUT_CALLS = Linear(32, 11)  # The least for a scout, which bring it near its peak.
 OUTSIDE = Linear(25, 3)  # The squared distance beyond which a component has no mass.
 UNCOVERED = 7.0  # Nats by which a new peak's ratio to the mixture exceeds that of the chains.
 TOO_LOW = 3.0  # Nats under the chains' usual density, at which a peak is of no interest.

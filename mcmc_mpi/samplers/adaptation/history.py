@@ -89,8 +89,12 @@ class Weighted(NamedTuple):
     weights: Floats  # Their sum is the number of independent draws that they are worth.
 
     def thinned(self, most: float, generator: np.random.Generator) -> "Weighted":
+        rows, weights = self.thinned_rows(most, generator)
+        return Weighted(self.seen.rows(rows), weights)
+
+    def thinned_rows(self, most: float, generator: np.random.Generator) -> tuple[Bools, Floats]:
         """At most about so many points, with the same averages. Light regions keep a voice."""
         roots = np.sqrt(self.weights)
         chances = np.minimum(1, roots * min(most / roots.sum(), 10 / roots.max()))
         kept = np.diff(np.floor(np.cumsum(chances) + generator.random()), prepend=0) > 0
-        return Weighted(self.seen.rows(kept), self.weights[kept] / chances[kept])
+        return kept, self.weights[kept] / chances[kept]

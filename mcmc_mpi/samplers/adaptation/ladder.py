@@ -34,7 +34,7 @@ def even_betas(betas: Floats, refusals: Floats, rungs: int) -> tuple[Floats, Int
 class Ladder:
     def __init__(self, state: State, priors: Priors) -> None:
         self._walkers, self._tracks, self._recipe = state[Walkers], state[Tracks], state[Recipe]
-        self._tables, self._table_of_rung = state[Proposals]
+        self._tables, self._table_of_rung, _ = state[Proposals]
         self._priors = priors
         self.room = len(self._recipe.betas)
         self.most_components = self._tables.means.shape[1] - ADDED_COMPONENTS

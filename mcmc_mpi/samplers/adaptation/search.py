@@ -18,7 +18,7 @@ from mcmc_mpi.samplers.adaptation.climb import DIRECTIONS, climb
 from mcmc_mpi.samplers.contract import Evaluate, Walkers
 from mcmc_mpi.samplers.density.mixture import Mixture, invert
 from mcmc_mpi.samplers.density.unbounded import PROBIT, from_unbounded, to_unbounded
-from mcmc_mpi.samplers.emulation.quadratic import residuals
+from mcmc_mpi.samplers.adaptation.trend import above_trend
 from mcmc_mpi.samplers.state import Records
 
 _ON_THE_WAY = 0.38  # Not halfway, where evenly spaced modes have another peak.
@@ -86,7 +86,7 @@ class Search:
         if not len(anywhere):
             return z[far], heights[far]
         steepness = (max(heights.max(), self._usual_height) - heights) / distances
-        above = np.concatenate([self._above_trend(group) for group in groups])
+        above = np.concatenate([above_trend(self._space, x, levels) for x, _, levels in groups])
         orders = [
             far[np.argsort(steepness[far], kind="stable")],
             anywhere[np.argsort(-above[anywhere], kind="stable")],
@@ -95,18 +95,6 @@ class Search:
         in_turn = itertools.zip_longest(*(order[:count].tolist() for order in orders))
         chosen = [one for one in dict.fromkeys(itertools.chain(*in_turn)) if one is not None]
         return z[chosen[:count]], heights[chosen[:count]]
-
-    def _above_trend(self, group: Visited) -> Floats:
-        """In robust standard deviations. A quadratic's error shows even another basin's edge."""
-        # The probit bends a likelihood, where a logarithm tends to straighten it.
-        points = np.where(
-            self._space.kind == PROBIT, group.x, to_unbounded(self._space, group.x)[0]
-        )
-        with contextlib.suppress(np.linalg.LinAlgError):
-            errors = residuals(points, group.log_likelihood)
-            errors -= np.median(errors)
-            return np.nan_to_num(errors / float(np.median(np.abs(errors))))
-        return np.zeros(len(points))
 
     def peaks(
         self, starts: tuple[Floats, Floats], evaluate: Evaluate, generator: np.random.Generator
@@ -174,7 +162,7 @@ class Search:
 
 def climb_calls(d: int) -> float:
     """Of one scout. It closes in on a peak by a factor of e in about 6 d calls."""
-    return max(tuning.CLIMB_CALLS(d), min(2.4 * d, 24) * d)
+    return max(tuning.SCOUT_CALLS(d), min(2.4 * d, 24) * d)
 
 
 def count_modes(mixture: Mixture) -> int:

@@ -33,13 +33,13 @@ def first_shares(local: float) -> Floats:
     return np.array([1 - local * len(tuning.LOCAL_SIZES)] + [local] * len(tuning.LOCAL_SIZES))
 
 
-def share_by_progress(scores: Records, *, learning: bool, independent: float = 0) -> Floats:
-    """From one rung's scores. `independent` raises the least share of independent draws."""
+def share_by_progress(scores: Records, *, learning: bool) -> Floats:
+    """From one rung's scores. Where independent draws mostly pass, few local ones are needed."""
     gains = _gains(scores)
     gains[0] *= tuning.TRAINING_BONUS if learning else tuning.EVIDENCE_BONUS
     wanted = (gains / gains.max()) ** tuning.GREED
     least = np.array(tuning.LEAST_SHARES)
-    least[0] = max(least[0], independent)
+    least[1:] *= np.clip(2 * (1 - scores.accepted[0] / max(scores.tried[0], 1)), 0.2, 1)
     shares: Floats = least + (1 - least.sum()) * wanted / wanted.sum()
     return shares
 

@@ -1,65 +1,58 @@
-"""The phases of `auto`'s warm-up. Each is a method that does its work and names the next.
+"""The phases of `auto`. Each is a method that does its work and names the next.
 
-`anneal` leads to `fit`, and that through `inspect` to sampling. On the way, `search` looks for
-other modes between two rounds. If it finds one, the fitting starts afresh.
+`search` finds peaks, `fit` learns a proposal around them, and `watch` looks on while draws are
+kept. A new peak or a thinly covered region leads back to `fit`. Where climbs cannot agree,
+`anneal` comes between the search and the fit.
 """
 
 import enum
 import math
-from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from mcmc_mpi.arrays import Floats
 from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import annealing, shapes, shares
+from mcmc_mpi.samplers.adaptation.coverage import Coverage, surprising_share
+from mcmc_mpi.samplers.adaptation.edge_checks import EdgeCheck
+from mcmc_mpi.samplers.adaptation.exploration import Explorer
 from mcmc_mpi.samplers.adaptation.learning import Learner
+from mcmc_mpi.samplers.adaptation.memory import Memory
+from mcmc_mpi.samplers.adaptation.newcomers import Newcomers
 from mcmc_mpi.samplers.adaptation.rescue import rescue
-from mcmc_mpi.samplers.adaptation.search import Search, Visited, climb_calls, count_modes
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
 from mcmc_mpi.samplers.density import maps
-from mcmc_mpi.samplers.density.fitting import defended, most_components
-from mcmc_mpi.samplers.density.tables import Proposals
-from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
-from mcmc_mpi.samplers.engine import begin_round, chains_lift, total_scores
+from mcmc_mpi.samplers.density.fences import set_fences
+from mcmc_mpi.samplers.density.fitting import LOST_COMPONENTS, most_components
+from mcmc_mpi.samplers.density.warp import MOST_WARPED
+from mcmc_mpi.samplers.engine import begin_round, chains_lift, held_trail, total_scores
 from mcmc_mpi.samplers.state import Record, State
 from mcmc_mpi.samplers.tracks import Recipe, Tracks, draws_a_step
 
-_MOST_MODES = 4  # Among more, some are likely to have been missed.
-_PEAKS_REMEMBERED = 64
-
 
 class Phase(enum.IntEnum):
-    ANNEALING = 0
-    FITTING = 1
-    SAMPLING = 2
+    SEARCHING = 0
+    ANNEALING = 1
+    FITTING = 2
+    SAMPLING = 3
 
 
 class Progress(Record):
     phase: Phase
+    visits: int
+    searched: bool  # Whether warm-up's own search is over.
     fitting_calls: float  # At the posterior itself, since the chains last found new ground,
     fitting_draws: float  # and the independent draws that they were worth.
+    calm_calls: float  # Since a round last found a region that was covered thinly.
     rate: float  # Independent draws a call, in the last round.
-    gaussian: bool  # Whether the mixture came from a quadratic fit.
-    searches: int
-    searched: bool  # Whether those are enough.
-    peaks: int
+    search_calls: float  # That had been made when the kept rounds began.
+    relearnings: int
 
 
 class Doubts(Record):
-    hurried: bool  # --warmup forced the cooling.
+    hurried: bool  # --warmup cut the search or the cooling short.
     improper: bool
     missed_mode: bool
-    funnel: bool
-    neck: int  # The parameter along which it narrows.
-
-
-class Peaks(NamedTuple):
-    """Those that the search has found."""
-
-    x: Annotated[Floats, _PEAKS_REMEMBERED, "d"]
-    log_density: Annotated[Floats, _PEAKS_REMEMBERED]
 
 
 class WarmUp:
@@ -67,77 +60,101 @@ class WarmUp:
 
     def __init__(self, problem: Problem, state: State, step: int) -> None:
         self.problem, self.state, self.step, self.d = problem, state, step, problem.dimensions
-        self.walkers, self.recipe = state[Walkers], state[Recipe]
+        self.walkers, self.recipe, self.memory = state[Walkers], state[Recipe], state[Memory]
         self.progress, self.doubts = state[Progress], state[Doubts]
-        self.generator = keyed_generator(problem.seed, step)
-        self.learner = Learner(state, self.generator)
+        self.generator = keyed_generator(problem.seed, step, int(self.progress.visits))
+        self.explorer = Explorer(problem, state, self.generator)
+        self.learner = Learner(state, self.explorer.spreads, self.generator)
+        self.newcomers = Newcomers(state, self.explorer, self.learner, self.generator)
         self.beta, self.scores = float(self.recipe.betas[0]), total_scores(state)[0]
         self.calls = float(self.scores.tried.sum())
         self.acceptance = float(self.scores.accepted[0] / max(1, self.scores.tried[0]))
-        self.next_calls = min(tuning.ROUND_CALLS(self.d), tuning.MOST_ROUND_CALLS)
+        self.next_calls = max(tuning.ROUND_CALLS(self.d), min(self.d, MOST_WARPED) ** 2)
 
     def start(self) -> Round:
-        problem = self.problem
-        self.mixture = maps.first_mixture(problem, self.recipe.space, self.walkers.x[:, 0])
-        self.learner.trained, self.beta = self.mixture, float(problem.has_initial)
-        # Draws from the priors are the search's best chance, and slopes get rarer as d grows.
-        self.next_calls *= 3 if 7 <= self.d <= tuning.SEARCH_DIMENSIONS else 1
-        local = 0.1 if problem.has_initial or problem.warmup == 0 else 0.02
-        self.recipe.shares[0] = shares.first_shares(local)
-        return self._begin(Phase.SAMPLING if problem.warmup == 0 else self._learning_phase())
+        problem, x = self.problem, self.walkers.x[:, 0]
+        first = maps.first_mixture(problem, self.recipe.space, x)
+        self.learner.begin_with(first)
+        self.explorer.start(self.recipe.space, first, x, self.walkers.values())
+        self.recipe.shares[0] = shares.first_shares(0.1)
+        return self._begin(Phase.SAMPLING if problem.warmup == 0 else Phase.SEARCHING)
 
     def adapt(self, evaluate: Evaluate) -> Round:
-        self.learner.remember(self.beta)
-        phase = self.anneal() if self.progress.phase == Phase.ANNEALING else self.fit()
-        if self._must_end():
+        progress, before = self.progress, self.progress.phase
+        progress.visits += 1
+        if before != Phase.SEARCHING:
+            self.memory.remember(self.state, self.beta)
+        phase = (self.search, self.anneal, self.fit, self.watch)[before](evaluate)
+        import os
+        if os.environ.get("V"):
+            e, r = self.explorer.effort, self.learner.standing
+            print(f"{Phase(before).name[:4]} step {self.step} calls {self.calls:.0f} b {self.beta:.2g} acc {self.acceptance:.2f} rate {self.progress.rate:.3f} drift {self.memory.has_drifted:d} calm {progress.calm_calls:.0f} | search {e.calls} climbs {e.climbs} tops {e.tops} | emu {self.learner._emulator().size if r.exists else 0} err {r.error:.2f} share {r.share:.2f} K {len(self.learner.mixture.weights)} kinds {''.join(map(str,self.recipe.space.kind[:13]))} ind {self.recipe.shares[0,0]:.2f} t {__import__('time').process_time():.2f}")
+        if before in (Phase.ANNEALING, Phase.FITTING) and self._must_end():
             phase = Phase.SAMPLING
-        elif self._search_is_due(phase):
-            phase = self.search(evaluate, otherwise=phase)
-        if phase == Phase.SAMPLING:
-            self.inspect()
-        learning, least = phase != Phase.SAMPLING, 0.5 * self.progress.gaussian
-        found = shares.share_by_progress(self.scores, learning=learning, independent=least)
-        self.recipe.shares[0] = found
-        if not learning:  # Warm-up needs its local steps to explore.
-            self.recipe.span.block = shares.block_length(self.scores, found, self.problem.chains)
+        if phase == Phase.SAMPLING != before:
+            self.inspect(evaluate)
         return self._begin(phase)
 
-    def _learning_phase(self) -> Phase:
-        return Phase.FITTING if self.beta == 1 else Phase.ANNEALING
+    def search(self, evaluate: Evaluate) -> Phase:
+        """One wave of draws and climbs. After the first, a round gives a provisional posterior."""
+        explorer, problem, progress = self.explorer, self.problem, self.progress
+        allowed = math.inf if problem.warmup is None else problem.warmup * problem.chains
+        is_first, is_over = not explorer.effort.climbs, explorer.wave(evaluate)
+        if not explorer.effort.climbs and not is_over:
+            return Phase.SEARCHING
+        self.doubts.hurried = not is_over and explorer.effort.calls > allowed
+        progress.searched = is_over or self.doubts.hurried
+        if progress.searched and explorer.is_rugged and not problem.has_initial:
+            if allowed > 2 * tuning.SEARCH_CALLS(self.d):
+                return self._start_annealing()
+            self.doubts.hurried = True
+        if not (is_first or progress.searched):
+            return Phase.SEARCHING
+        self._welcome(evaluate)
+        return Phase.FITTING
 
-    def anneal(self) -> Phase:
+    def _welcome(self, evaluate: Evaluate, lightest: float = tuning.TOO_LIGHT) -> bool:
+        if summits := self.newcomers.lacking(self.explorer.news(), lightest):
+            self.newcomers.welcome(summits, evaluate)
+            self._start_fitting_again()
+            self.recipe.shares[0] = shares.first_shares(0.015)
+        return bool(summits)
+
+    def _start_annealing(self) -> Phase:
+        self.recipe.space[:], self.beta = self.explorer.space, 0.0
+        self.learner.begin_with(self.explorer.like_priors())
+        self.learner.standing.exists = False
+        self.recipe.shares[0] = shares.first_shares(0.02)
+        self.explorer.repeat_news()
+        self._start_fitting_again()
+        self.next_calls *= 3
+        return Phase.ANNEALING
+
+    def anneal(self, evaluate: Evaluate) -> Phase:
         """Cool as far as the points seen allow, and fit the mixture there."""
-        seen, weights = self.learner.pool(self.beta)
+        seen, weights = self.memory.pool(self.beta)
         overlap = np.clip(tuning.ANNEALING_SAMPLE(self.d) / weights.sum(), *tuning.OVERLAPS)
         beta = annealing.next_beta(self.beta, weights, seen.slopes(), overlap)
-        if (due := self._beta_on_schedule(beta)) > beta:
+        if self.step > 2 / 3 * (self.problem.warmup or math.inf):
             # No resampling: chains left in different modes must show in R-hat.
-            beta, self.doubts.hurried = due, True
+            beta, self.doubts.hurried = 1.0, True
         else:
             annealing.resample(self.walkers, beta - self.beta, self.generator)
         self.beta = beta
         self._refit()
-        return self._learning_phase()
+        self.next_calls *= 2
+        return Phase.FITTING if beta == 1 else Phase.ANNEALING
 
-    def _beta_on_schedule(self, beta: float) -> float:
-        """What it takes to reach the posterior with a third of a given --warmup to spare."""
-        if self.problem.warmup is None:
-            return 0.0
-        rounds_left = (2 * self.problem.warmup / 3 - self.step) / self.recipe.span.length
-        if rounds_left <= 1:
-            return 1.0
-        return float(beta ** (1 - 1 / rounds_left)) if self.beta and rounds_left < 6 else 0.0
-
-    def fit(self) -> Phase:
-        """Improve the mixture at the posterior, until a round no longer saves its own calls."""
-        exact = self.progress.gaussian and self.acceptance > tuning.GOOD_RATE
-        settled = self._has_settled(self._rate(), exact)
-        if exact:
-            self.mixture = self.learner.trained
-        else:
-            rescue(self.walkers, self.generator, lift=chains_lift(self.state))
+    def fit(self, evaluate: Evaluate) -> Phase:
+        """Improve the proposal at the posterior, until a round no longer saves its own calls."""
+        settled = self._has_settled() and self.progress.searched and self.problem.warmup is None
+        rescue(self.walkers, self.generator, lift=chains_lift(self.state))
+        # Kept draws get the proposal that fresh calls have just tried, unless a fit is safe.
+        if not settled or self.learner.standing.error < tuning.GOOD_ERROR:
             self._refit()
-        return Phase.SAMPLING if settled and self.problem.warmup is None else Phase.FITTING
+        if not self.progress.searched:
+            return Phase.SEARCHING
+        return Phase.FITTING if self._welcome(evaluate) or not settled else Phase.SAMPLING
 
     def _rate(self) -> float:
         """Independent draws a call."""
@@ -146,42 +163,48 @@ class WarmUp:
             return float(min(draws_a_step(self.acceptance), self.calls / waits))
         return draws_a_step(self.scores.progress.sum() / self.calls)
 
-    def _has_settled(self, rate: float, exact: bool) -> bool:
-        progress = self.progress
-        if self.learner.has_drifted:
+    def _surprise(self) -> float:
+        seen, weights = self.memory.pool(1, rounds=0)
+        return surprising_share(seen.log_target(1) - self.learner.log_proposal(seen.x), weights)
+
+    def _has_settled(self) -> bool:
+        progress, rate = self.progress, self._rate()
+        if self.memory.has_drifted:
             self._start_fitting_again()
             return False
         progress.fitting_draws += rate * self.calls
         progress.fitting_calls += self.calls
+        is_calm = self._surprise() < tuning.SURPRISING_SHARE
+        progress.calm_calls = (progress.calm_calls + self.calls) * is_calm
         saving, progress.rate = tuning.USUAL_ESS * (1 / max(progress.rate, 1e-9) - 1 / rate), rate
-        # A proposal that fits poorly is the likeliest to have left something out.
+        if progress.fitting_calls > tuning.MOST_FITTING_CALLS(self.d):
+            return True
+        is_worthwhile = rate < tuning.GOOD_RATE and saving > self.calls
+        return is_calm and not is_worthwhile and self.calls_to_settle() <= 0
+
+    def calls_to_settle(self) -> float:
+        """A proposal that fits poorly is the likeliest to have left something out."""
+        progress, standing = self.progress, self.learner.standing
+        rate = float(progress.rate) or tuning.GOOD_RATE / 2
         poorness = np.clip(tuning.GOOD_RATE / rate, 1, tuning.POOREST)
-        enough = progress.fitting_draws > tuning.ENOUGH_DRAWS(self.d) * poorness**2
-        spent = progress.fitting_calls > tuning.MOST_FITTING_CALLS(self.d)
-        return bool(exact or spent or (enough and saving < self.calls))
+        draws = tuning.ENOUGH_DRAWS(self.d) * poorness**2 * 2**progress.relearnings
+        doubt = np.interp(standing.error, (tuning.GOOD_ERROR, tuning.POOR_ERROR), (0, 1))
+        calm = tuning.CALM_CALLS(self.d) * max(doubt, 1 - standing.share - 0.1) * 2**progress.relearnings
+        return float(max((draws - progress.fitting_draws) / rate, calm - progress.calm_calls))
 
     def _start_fitting_again(self) -> None:
-        self.progress.fitting_draws = self.progress.fitting_calls = self.progress.rate = 0
+        progress = self.progress
+        progress.fitting_draws = progress.fitting_calls = progress.calm_calls = progress.rate = 0
 
     def _refit(self) -> None:
-        progress, learner = self.progress, self.learner
-        self.mixture = learner.fit_mixture(self.beta)
-        wanted = self.acceptance < tuning.POOR_ACCEPTANCE or progress.gaussian
-        if self.d > tuning.MANY_DIMENSIONS:
-            wanted = wanted or self.acceptance < tuning.GOOD_RATE or self.beta < 1
-        found = learner.fit_gaussian(self.beta, self.mixture) if wanted else None
-        progress.gaussian = found is not None
-        if found is not None:
-            if found[1] > self.beta:
-                learner.rounds.oldest = learner.rounds.last
-            self.mixture, self.beta = found
-            learner.trained = self.mixture
-        elif not learner.has_drifted:
-            self.next_calls *= np.clip(tuning.SLOW_RATE / self._rate(), 1, tuning.POOREST)
+        self.recipe.shares[0] = shares.share_by_progress(self.scores, learning=True)
+        self.learner.fit(self.beta)
+        if not self.memory.has_drifted:
+            self.next_calls *= np.clip(tuning.SLOW_RATE / self._rate(), 1, 3)
 
     def _must_end(self) -> bool:
-        rounds, warmup = self.learner.rounds, self.problem.warmup
-        if self.beta == 1 and shapes.has_run_away(self.mixture, self.recipe.space, self.walkers):
+        rounds, warmup, mixture = self.memory.rounds, self.problem.warmup, self.learner.mixture
+        if self.beta == 1 and shapes.has_run_away(mixture, self.recipe.space, self.walkers):
             self.doubts.improper = True
             return True
         if warmup is None and rounds.last >= tuning.MOST_ROUNDS:
@@ -189,77 +212,67 @@ class WarmUp:
             return True
         return warmup is not None and self.step >= warmup
 
-    def _search_is_due(self, phase: Phase) -> bool:
-        problem, progress = self.problem, self.progress
-        if progress.searched or self.beta < 1 or self.d > tuning.SEARCH_DIMENSIONS:
-            return False
-        cost = self._scouts() * climb_calls(self.d)
-        affordable = problem.warmup is None or (problem.warmup - self.step) * problem.chains > cost
-        ready = phase == Phase.SAMPLING or progress.fitting_draws > tuning.SEARCH_AFTER(self.d)
-        return bool(affordable and ready)
+    def inspect(self, evaluate: Evaluate) -> None:
+        """As warm-up ends: fix the moves, and look for what the draws will not be able to show."""
+        space, found = self.recipe.space, shares.share_by_progress(self.scores, learning=False)
+        self.recipe.shares[0], self.progress.search_calls = found, self.explorer.effort.calls
+        self.recipe.span.block = shares.block_length(self.scores, found, self.problem.chains)
+        self.doubts.hurried |= not self.progress.searched
+        self.state[EdgeCheck].look(self.problem, held_trail(self.state, 0).x, evaluate)
+        free = np.isinf(space.lower) & np.isinf(space.upper) & ~self.problem.priors.proper
+        if free.any() and self.memory.rounds.oldest <= self.memory.rounds.last:
+            seen, weights = self.memory.pool(1).thinned(shapes.POINTS, self.generator)
+            if weights.sum() > shapes.FEWEST_DRAWS:
+                self.doubts.improper |= shapes.spans_all_scales(seen.x[:, free], weights)
 
-    def _scouts(self) -> int:
-        return int(np.clip(self.problem.chains, *tuning.SCOUTS))
-
-    def search(self, evaluate: Evaluate, otherwise: Phase) -> Phase:
-        """Send scouts until they find a mode, which starts the fitting afresh, or give up."""
-        progress, learner, count = self.progress, self.learner, self._scouts()
-        search = Search(self.mixture, self.recipe.space, self.walkers)
-        seen = learner.memory.trials.since(1)
-        columns = seen.x, seen.log_prior, seen.log_likelihood
-        parts = (np.split(column, seen.round_starts()[1:]) for column in columns)
-        tries = tuning.PATIENCE if progress.peaks or count_modes(self.mixture) > 1 else 1
-        starts = search.starts(list(map(Visited, *parts)), tries * count, self.generator)
-        progress.searches += 1
-        progress.searched = True
-        peaks = search.peaks(starts, evaluate, self.generator)
-        if not len(peaks.z):
-            return otherwise
-        x, log_jacobian = from_unbounded(self.recipe.space, peaks.z, peaks.z)
-        for column, new in zip(self.state[Peaks], (x, peaks.heights - log_jacobian), strict=True):
-            room = column[progress.peaks :]
-            room[: len(new)] = new[: len(room)]
-        progress.peaks = min(progress.peaks + len(x), _PEAKS_REMEMBERED)
-        progress.searched = progress.searches == tuning.MOST_SEARCHES
-        progress.gaussian, learner.rounds.oldest = False, learner.rounds.last + 1
+    def watch(self, evaluate: Evaluate) -> Phase:
+        """Between kept rounds: search on, and learn again if the proposal has left much out."""
+        progress, spent = self.progress, self.explorer.effort.calls - self.progress.search_calls
+        due = tuning.SEARCH_SHARE * min(self.calls, math.sqrt(tuning.FULL_SHARE_CALLS * self.calls))
+        self.explorer.go_on(due - spent, evaluate)
+        if progress.relearnings < tuning.MOST_WELCOMES and self._welcome(evaluate, tuning.LIGHT):
+            progress.relearnings += 1
+            return Phase.FITTING
+        self.doubts.missed_mode |= bool(self.newcomers.lacking(self.explorer.news(), tuning.LIGHT))
+        is_thin = Coverage.of(self.state).is_thin or self._surprise() > 5 * tuning.SURPRISING_SHARE
+        if progress.relearnings >= tuning.MOST_RELEARNINGS or not is_thin:
+            return Phase.SAMPLING
+        progress.relearnings += 1
         self._start_fitting_again()
-        self.mixture = search.with_peaks(learner.trained, peaks, most_components(self.d))
-        learner.trained = self.mixture
+        self._refit()
         return Phase.FITTING
 
-    def inspect(self) -> None:
-        """As warm-up ends: look for what the draws will not be able to show."""
-        doubts, space = self.doubts, self.recipe.space
-        doubts.missed_mode = count_modes(self.mixture) > _MOST_MODES
-        if self.progress.peaks:
-            search = Search(self.mixture, space, self.walkers)
-            z, heights = search.located(*(one[: self.progress.peaks] for one in self.state[Peaks]))
-            doubts.missed_mode |= bool(search.uncovered(z, heights).any())
-        if self.beta < 1 or (self.progress.gaussian and self.acceptance > tuning.GOOD_RATE):
-            return
-        seen, weights = self.learner.pool(1).thinned(shapes.POINTS, self.generator)
-        if weights.sum() < shapes.FEWEST_DRAWS:
-            return
-        free = np.isinf(space.lower) & np.isinf(space.upper) & ~self.problem.priors.proper
-        doubts.improper |= bool(free.any() and shapes.spans_all_scales(seen.x[:, free], weights))
-        z, log_jacobian = to_unbounded(space, seen.x)
-        neck = shapes.neck(z, seen.log_target(1) + log_jacobian, weights)
-        doubts.funnel, doubts.neck = neck is not None, neck or 0
-
     def _begin(self, phase: Phase) -> Round:
-        done = phase == Phase.SAMPLING
-        self.progress.phase, self.recipe.betas[0] = phase, 1 if done else self.beta
-        self.state[Proposals].tables.put(0, defended(self.mixture, learning=not done, outer=True))
-        self.recipe.units[0] = self.mixture.spreads()
-        steps = 0 if done else self._next_steps()
+        progress, span, done = self.progress, self.recipe.span, phase == Phase.SAMPLING
+        goes_on, progress.phase = done and progress.phase == phase, phase
+        self.recipe.betas[0] = 1 if done else self.beta
+        if phase == Phase.SEARCHING:
+            return Round(0, keep=False)
+        if goes_on:  # With the same kernel and the same sums.
+            span.first, span.length = self.step, 2 * span.length
+            return Round(int(span.length), keep=True)
+        lost = self.newcomers.lacking(self.newcomers.heavy(), tuning.LIGHT) if self.beta == 1 else []
+        peaks = self.newcomers.mixture(lost[: min(LOST_COMPONENTS, most_components(self.d))]) if lost and self.memory.rounds.last else None
+        self.learner.publish(learning=not done, peaks=peaks)
+        set_fences(self.recipe.space, self.problem.priors, self.memory.body)
+        span.block = span.block if done else 1  # Warm-up needs its local steps to explore.
+        steps = self._kept_steps() if done else self._next_steps()
         begin_round(self.state, self.step, steps)
         return Round(steps or None, keep=done)
 
+    def _kept_steps(self) -> int:
+        """0 where the proposal is frozen for good."""
+        if self.problem.warmup is not None or self.doubts.improper:
+            return 0
+        return self._steps_for(max(tuning.FIRST_KEPT_CALLS, self.progress.fitting_calls / 2))
+
     def _next_steps(self) -> int:
         calls = max(self.next_calls, tuning.ROUND_GROWTH * self.progress.fitting_calls)
-        steps = max(tuning.SHORTEST_ROUND, math.ceil(calls / self.problem.chains))
+        steps = self._steps_for(max(calls, tuning.CALLS_A_PEAK(self.d) * len(self.newcomers.heavy())))
         if (warmup := self.problem.warmup) is None:
             return steps
-        if not self.progress.fitting_calls:  # Annealing needs a few dozen rounds, however short.
-            steps = min(steps, max(tuning.SHORTEST_ROUND // 2, warmup // 24))
+        steps = min(steps, max(tuning.SHORTEST_ROUND // 2, warmup // 6))
         return warmup - self.step if self.step + 1.5 * steps > warmup else steps
+
+    def _steps_for(self, calls: float) -> int:
+        return max(tuning.SHORTEST_ROUND, math.ceil(calls / self.problem.chains))

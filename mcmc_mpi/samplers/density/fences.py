@@ -7,17 +7,23 @@ from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.samplers.density.unbounded import prior_quantiles
 from mcmc_mpi.samplers.state import Records
 
-# The share of a prior beyond a fence, and beyond one more stride: a normal's 4.75 and 6.25 sd.
-_FENCE, _STRIDE = 1e-6, 2e-10
+# The share of a prior beyond a stride past a fence, beyond the fence, and in which a posterior's
+# bulk is unusual: a normal's 6.25, 4.75 and 2.75 sd.
+_MARKS = 2e-10, 1e-6, 3e-3
 
 
-def set_fences(
-    space: Records, priors: Priors, z_low: Floats | None = None, z_high: Floats | None = None
-) -> None:
-    """For the maps that `space` has now, and never between `z_low` and `z_high`."""
-    marks = prior_quantiles(space, priors, [_STRIDE, _FENCE, 1 - _FENCE, 1 - _STRIDE])
+def set_fences(space: Records, priors: Priors, body: Floats | None = None) -> None:
+    """For the maps that `space` has now.
+
+    `body` is the low and the high end of the posterior's bulk in z, at about two standard
+    deviations. Where that lies far out in a prior, the fence stands well beyond it.
+    """
+    marks = prior_quantiles(space, priors, [*_MARKS, *(1 - share for share in _MARKS)])
     known = np.isfinite(marks).all(axis=0)  # An improper prior has no quantiles.
-    lowest, low, high, highest = np.sort(np.where(known, marks, 0.0), axis=0)
+    lowest, low, odd_low, odd_high, high, highest = np.sort(np.where(known, marks, 0.0), axis=0)
     space.low_stride, space.high_stride = low - lowest, highest - high
-    space.low_fence = low if z_low is None else np.fmin(low, z_low)
-    space.high_fence = high if z_high is None else np.fmax(high, z_high)
+    if body is not None:
+        width = body[1] - body[0]
+        low = np.where(body[0] < odd_low, np.minimum(low, body[0] - width), low)
+        high = np.where(body[1] > odd_high, np.maximum(high, body[1] + width), high)
+    space.low_fence, space.high_fence = low, high

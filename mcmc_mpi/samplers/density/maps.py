@@ -63,6 +63,19 @@ def remap(space: Records, x: Floats, weights: Floats, mixture: Mixture) -> Mixtu
     return mixture._replace(means=means, factors=factors)
 
 
+def carried(mixture: Mixture, old: Records, new: Records) -> Mixture:
+    """From one space to another, by the maps' slopes at each component's centre."""
+    means, factors = mixture.means.copy(), mixture.factors.copy()
+    for j in np.flatnonzero(old.kind != new.kind):
+        z, rows = mixture.means[:, j : j + 1], (old[j : j + 1], new[j : j + 1])
+        x, old_slope = unbounded.from_unbounded(rows[0], z, z)
+        means[:, j : j + 1], new_slope = to_unbounded(rows[1], x)
+        sign = -1 if (old[j].kind == unbounded.BELOW) != (new[j].kind == unbounded.BELOW) else 1
+        factors[:, j] *= sign * np.exp(old_slope - new_slope)[:, None]
+        factors[:, :, j] *= sign
+    return mixture._replace(means=means, factors=factors)
+
+
 def _most_normal(row: Records, column: Floats, weights: Floats) -> Records | None:
     """A bounded parameter's row of `space` with a better map, if there is one."""
     size, shares = weights.sum(), weights / weights.sum()

@@ -26,7 +26,9 @@ def invert(factors: Floats) -> Floats:
 def factor_of(rows: Floats) -> Floats:
     """The Cholesky factor of rowsᵀ rows. Forming that would square the condition number."""
     upper = np.asarray(np.linalg.qr(rows, mode="r"))
-    factor: Floats = upper.T * np.sign(upper.diagonal())
+    factor: Floats = upper.T * np.where(upper.diagonal() < 0, -1, 1)
+    # What rounding has left of a direction that is too thin for floats.
+    np.fill_diagonal(factor, np.maximum(factor.diagonal(), 1e-16 * np.abs(factor).max(axis=1) + 1e-300))
     return factor
 
 

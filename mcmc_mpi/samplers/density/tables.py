@@ -9,13 +9,19 @@ from mcmc_mpi.arrays import Floats, Ints, Words
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.streams import normal_pair
 from mcmc_mpi.samplers.density.mixture import Mixture
+from mcmc_mpi.samplers.density.warp import WARP_SCRATCH, Warp, to_normal
 from mcmc_mpi.samplers.state import Record, Records
+
+
+_MOST_COMPONENTS = 128
+SPARE_SCRATCH = 2 * _MOST_COMPONENTS + WARP_SCRATCH
 
 
 class Component(Record):
     weight: float  # The first of 0 ends the table.
     dof: float
     log_constant: float
+    warped: bool  # Whether it is a density of the emulator's w, not of z. These come last.
 
 
 class Tables(NamedTuple):
@@ -23,8 +29,9 @@ class Tables(NamedTuple):
     means: Annotated[Floats, "component", "d"]
     factors: Annotated[Floats, "component", "d", "d"]  # Transposed.
 
-    def put(self, table: int, mixture: Mixture) -> None:
+    def put(self, table: int, mixture: Mixture, warped: int = 0) -> None:
         count, components = len(mixture.weights), self.components[table]
+        components.warped = np.arange(len(components)) >= count - warped
         components.weight[count:] = 0
         components.weight[:count], components.dof[:count] = mixture.weights, mixture.dofs
         components.log_constant[:count] = mixture.log_constants()
@@ -39,31 +46,36 @@ class Tables(NamedTuple):
 class Proposals(NamedTuple):
     tables: Annotated[Tables, "table"]
     table_of_rung: Annotated[Ints, "rung"]
+    warp: Warp
 
 
 def log_proposal(move: Any, rung: int, z: Floats, scratch: Floats) -> float:
     """The `log_base` of the moves that have `proposals`."""
-    return log_mixture(move.proposals.tables, move.proposals.table_of_rung[rung], z, scratch)
+    return log_mixture(move.proposals, move.proposals.table_of_rung[rung], z, scratch)
 
 
 @lean_kernel
-def log_mixture(tables: Tables, table: int, z: Floats, scratch: Floats) -> float:
+def log_mixture(proposals: Proposals, table: int, z: Floats, scratch: Floats) -> float:
     """After d numbers, `scratch` then has each component's responsibility and distance."""
-    d, count, top, components = len(z), 0, -math.inf, tables.components[table]
+    d, count, top, tables = len(z), 0, -math.inf, proposals.tables
+    components, (w, products), log_jacobian = tables.components[table], warp_scratch(scratch, d), 0.0
     while count < len(components) and components[count].weight > 0:
         one, mean, factor = (
             components[count],
             tables.means[table, count],
             tables.factors[table, count],
         )
+        if one.warped and not components[count - 1].warped:
+            log_jacobian = to_normal(proposals.warp, z, w, products)
         for j in range(d):
-            scratch[j] = z[j] - mean[j]
+            scratch[j] = (w[j] if one.warped else z[j]) - mean[j]
         distance = 0.0
         for j in range(d):
             white = scratch[j] / factor[j, j]
             distance += white * white
             _add_multiple(-white, factor[j], scratch, j + 1)
         term = one.log_constant - 0.5 * (one.dof + d) * math.log(1.0 + distance / one.dof)
+        term += log_jacobian
         scratch[d + 2 * count], scratch[d + 2 * count + 1] = term, distance
         top = term if term > top else top
         count += 1
@@ -75,6 +87,13 @@ def log_mixture(tables: Tables, table: int, z: Floats, scratch: Floats) -> float
     for k in range(count):
         scratch[d + 2 * k] /= total
     return top + math.log(total)
+
+
+@inline
+def warp_scratch(scratch: Floats, d: int) -> tuple[Floats, Floats]:
+    """Room for w and for the warp's products, where `log_mixture` leaves them."""
+    room = scratch[d + 2 * _MOST_COMPONENTS :]
+    return room[:d], room[d:]
 
 
 @lean_kernel

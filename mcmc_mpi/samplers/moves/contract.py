@@ -24,7 +24,6 @@ from mcmc_mpi.lanes.jit import INLINE_OPTIONS, inline
 
 # The present point; the point at which the block of steps began; or none.
 POINT, BLOCK_START, NOTHING = range(3)
-SPARE_SCRATCH = 256
 
 
 class Turn(NamedTuple):
@@ -41,7 +40,7 @@ class Turn(NamedTuple):
     # No chain leaps absurdly far from here, or from absurdly far. It starts as a copy of z, and
     # a move that does not need the present point sets it to one that does not depend on that.
     origin: Floats
-    scratch: Floats  # d + `SPARE_SCRATCH` numbers.
+    scratch: Floats  # d + `tables.SPARE_SCRATCH` numbers.
 
 
 def _no_base(move: Any, rung: int, z: Floats, scratch: Floats) -> float:

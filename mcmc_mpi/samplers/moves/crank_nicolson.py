@@ -1,7 +1,7 @@
 """A local step that leaves a Student-t mixture invariant (Grumitt and others, 2024).
 
 It is a preconditioned Crank-Nicolson step, of a size between 0 and 1, within a component that is
-picked by its responsibility for the point.
+picked by its responsibility for the point. In one of the emulator's, it follows the curves.
 
 A block of steps goes half of the way together, to a centre, and each then goes the other half
 alone. Given the centre, they and the chain's point are independent draws of one density
@@ -14,7 +14,9 @@ from typing import NamedTuple
 from mcmc_mpi.arrays import Floats, Words
 from mcmc_mpi.lanes.jit import lean_kernel
 from mcmc_mpi.lanes.streams import gamma, uniform
-from mcmc_mpi.samplers.density.tables import Proposals, add_noise, log_mixture, log_proposal
+from mcmc_mpi.samplers.contract import copy
+from mcmc_mpi.samplers.density.tables import Proposals, add_noise, log_mixture, log_proposal, warp_scratch
+from mcmc_mpi.samplers.density.warp import from_normal
 from mcmc_mpi.samplers.moves.contract import BLOCK_START, Turn
 
 
@@ -27,7 +29,7 @@ class CrankNicolson(NamedTuple):
     def propose(self, turn: Turn) -> float:
         tables, table = self.proposals.tables, self.proposals.table_of_rung[turn.rung]
         components, scratch, d = tables.components[table], turn.scratch, len(turn.z)
-        log_mixture(tables, table, turn.z, scratch)
+        log_mixture(self.proposals, table, turn.z, scratch)
         k, chance = 0, uniform(turn.block_stream) - scratch[d]
         while chance > 0 and k + 1 < len(components) and components[k + 1].weight > 0:
             k += 1
@@ -35,10 +37,16 @@ class CrankNicolson(NamedTuple):
         dof, distance = components[k].dof, scratch[d + 2 * k + 1]
         spread = math.sqrt(0.5 * (dof + distance) / gamma(turn.block_stream, 0.5 * (dof + d)))
         mean, factor, size = tables.means[table, k], tables.factors[table, k], turn.setting
+        w, products = warp_scratch(scratch, d)
+        if components[k].warped:
+            copy(w, turn.origin)
         if turn.block > 1:
             size = math.sqrt(_pull(size))
-            _step(mean, factor, spread, size, turn.block_stream, turn.z, turn.origin, scratch)
+            _step(mean, factor, spread, size, turn.block_stream, turn.origin, turn.origin, scratch)
         _step(mean, factor, spread, size, turn.stream, turn.origin, turn.trial, scratch)
+        if components[k].warped:
+            from_normal(self.proposals.warp, turn.origin, turn.origin, products)
+            from_normal(self.proposals.warp, turn.trial, turn.trial, products)
         return 0.0
 
 

@@ -1,0 +1,154 @@
+"""Climbs by Newton's method with differences, many side by side. Each ends with a peak's shape.
+
+A climb keeps a basis in which the curvature is about 1, and takes its differences along that. So
+scales of 1e30 and thin ridges are no harder than round hills. Libraries' optimisers wait for one
+call at a time and fix their own differences, which noise and walls defeat.
+"""
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from mcmc_mpi.arrays import Floats
+
+_NARROWEST = 0.1  # Of the differences, in the basis.
+_PROBE = 0.02  # Of a difference: so near that only noise can change the height unexpectedly.
+_GROWTH = 4.0  # Of a basis vector in one iteration, where there is no curvature.
+_LENGTHS, _SHORTER = np.array([0.1, 0.4, 1, 2.5]), np.array([0.02, 0.004, 0.0008])
+_LONGEST = 1.5  # Of a step, in the priors' spreads.
+_NO_GAIN = 0.05  # Nats.
+_PATIENCE = 3
+_UNSEEN = 1e-7  # Nats.
+_MOST_CROSSED = 128  # With more parameters, curvatures across the basis cost too many calls.
+
+
+class Summit(NamedTuple):
+    z: Floats
+    height: float
+    basis: Floats  # Its columns span one standard deviation of the normal that fits there.
+    is_top: bool = False  # Whether the climb had converged.
+
+    @property
+    def log_mass(self) -> float:
+        scales = np.abs(self.basis).max(axis=1)
+        volume = np.linalg.slogdet(self.basis / scales[:, None])[1] + np.log(scales).sum()
+        return float(self.height + volume + len(self.z) / 2 * math.log(math.tau))
+
+
+# It yields its point and (n, d) steps from there, and is sent their heights.
+Ascent: TypeAlias = Generator[tuple[Floats, Floats], Floats, Summit]
+
+
+def side_by_side(
+    ascents: Sequence[Ascent], heights_at: Callable[[Floats, Floats], Floats]
+) -> list[Summit]:
+    """`heights_at` takes points and the points that they were reached from, all in one batch."""
+    found: dict[int, Summit] = {}
+    asking = {number: next(ascent) for number, ascent in enumerate(ascents)}
+    while asking:
+        counts = [len(steps) for _, steps in asking.values()]
+        origins = np.repeat([z for z, _ in asking.values()], counts, axis=0)
+        heights = heights_at(origins + np.vstack([steps for _, steps in asking.values()]), origins)
+        for number, own in zip([*asking], np.split(heights, np.cumsum(counts)), strict=False):
+            try:
+                asking[number] = ascents[number].send(own)
+            except StopIteration as end:
+                found[number] = end.value
+                del asking[number]
+    return [found[number] for number in range(len(ascents))]
+
+
+def ascend(
+    start: Summit, spreads: Floats, most_calls: float, is_known: Callable[[Floats, float], bool]
+) -> Ascent:
+    """`spreads` limit a step in each coordinate. It gives up once it `is_known` where it leads."""
+    (z, height, basis, _), d = start, len(start.z)
+    width, noise, calls, idle, iteration = 1.0, 0.0, 0, 0, 0
+    last: tuple[Floats, Floats] | None = None  # The step and the slopes before it, in the basis.
+    heaviest, crossing = start._replace(height=-math.inf), max(2, d // 4)
+    while True:
+        iteration += 1
+        crossed = d <= _MOST_CROSSED and iteration % crossing == 0
+        stencil = _stencil(d, crossed) * width
+        rises = (yield z, stencil @ basis.T) - height
+        slopes, curvature, misfit = _differences(rises, d, width)
+        noise = (noise + misfit) / 2
+        scales = np.sqrt(np.clip(np.abs(curvature.diagonal()), _GROWTH**-2, 1e4))
+        # Where nothing changes at all, the scale may be wrong by any number of orders.
+        is_blind = np.abs(rises[: 2 * d]).reshape(2, d).max(axis=0) < _UNSEEN
+        scales[is_blind & (abs(height) < 1e7)] = _GROWTH**-4
+        scales = np.maximum(scales, np.abs(basis / (2 * spreads[:, None])).max(axis=0))
+        curvature = np.clip(curvature / np.outer(scales, scales), -3, 3)
+        np.fill_diagonal(curvature, np.sign(curvature.diagonal()) if crossed else 1)
+        if last is not None and not crossed:
+            curvature += _secant(last[0] * scales, (last[1] - slopes) / scales)
+        values, axes = np.linalg.eigh(curvature)
+        sizes = np.sqrt(np.maximum(np.abs(values), (2 * _GROWTH) ** -2))
+        turn = (axes / sizes) @ axes.T / scales[:, None]
+        basis, slopes = basis @ turn, slopes @ turn
+        stencil = (stencil * scales) @ (axes * sizes) @ axes.T
+        is_calm = values[0] > 0 and np.abs(np.log([scales, sizes])).max() < math.log(2)
+        here, hope = Summit(z, height, basis, False), slopes @ slopes / 2
+
+        step = slopes * min(1.0, _LONGEST / (np.abs(basis @ slopes / spreads).max() + 1e-300))
+        for lengths in _LENGTHS, _SHORTER:
+            steps = lengths[:, None] * step
+            along = (yield z, steps @ basis.T) - height
+            stencil, rises = np.vstack([stencil, steps]), np.append(rises, along)
+            if along.max() > 0 or hope < _NO_GAIN:
+                break
+        calls, best, gain, last = calls + len(rises), stencil[rises.argmax()], rises.max(), None
+        if gain > 0:
+            z, height, last = z + basis @ best, height + gain, (best, slopes)
+            width = 0.1 * math.sqrt(min(best @ best, 2 * gain))
+        else:
+            width /= _GROWTH
+        width = max(width, _NARROWEST, math.sqrt(8 * noise))
+
+        idle = 0 if gain > _NO_GAIN + noise else idle + 1
+        is_top = bool(idle and is_calm and hope < (_NO_GAIN + noise) * d)
+        summit = Summit(z, height, basis, is_top)
+        if crossed and hope < 4 * d and not here.log_mass < heaviest.log_mass:
+            heaviest = here
+        # In a funnel the density rises for ever, and the mass stays behind.
+        if here.log_mass < heaviest.log_mass - 8 - d:
+            return heaviest
+        is_stuck = idle >= _PATIENCE and (scales.min() > 1 / _GROWTH or idle > 8 * _PATIENCE)
+        if is_top or is_stuck or calls > most_calls or is_known(z, height):
+            return summit
+
+
+def _stencil(d: int, crossed: bool) -> Floats:
+    axes = np.eye(d)
+    first, second = np.triu_indices(d * crossed, 1)
+    return np.vstack([axes, -axes, _PROBE * axes[:1], (axes[first] + axes[second]) / math.sqrt(2)])
+
+
+def _differences(rises: Floats, d: int, width: float) -> tuple[Floats, Floats, float]:
+    """The slopes, the curvature downwards, and how far the probe lies from what they foretell.
+
+    A wall on one side halves the basis vector, and leaves only a slope away from it.
+    """
+    up, down, probe, across = rises[:d], rises[d : 2 * d], rises[2 * d], rises[2 * d + 1 :]
+    clear = np.abs(up + down) < 1e150
+    slopes = np.where(clear, (up - down) / 2, np.clip(up, 0, 1e150) - np.clip(down, 0, 1e150))
+    bends = np.where(clear, -(up + down), 4 * width**2)
+    curvature, (i, j) = np.diag(bends), np.triu_indices(d if len(across) else 0, 1)
+    mixed = 2 * ((slopes[i] + slopes[j]) / math.sqrt(2) - (bends[i] + bends[j]) / 4 - across)
+    curvature[i, j] = curvature[j, i] = np.where(clear[i] & clear[j] & (across > -1e150), mixed, 0)
+    misfit = abs(probe - _PROBE * slopes[0] + _PROBE**2 * bends[0] / 2)
+    # A smooth but steep hill has such an error too, from its third derivative.
+    is_noise = clear[0] and 5 * _PROBE * abs(bends[0]) < misfit < 10
+    return slopes / width, curvature / width**2, float(misfit if is_noise else 0)
+
+
+def _secant(step: Floats, change: Floats) -> Floats:
+    """The BFGS update of the identity, with Powell's damping."""
+    length, along = step @ step, step @ change
+    if along < 0.1 * length:
+        share = 0.9 * length / (length - along)
+        change, along = share * change + (1 - share) * step, 0.1 * length
+    update = np.outer(change, change) / along - np.outer(step, step) / length
+    return update if np.isfinite(update).all() else np.zeros_like(update)

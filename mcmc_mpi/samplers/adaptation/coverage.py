@@ -1,0 +1,60 @@
+"""Signs that a proposal covers some of the posterior too thinly."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.samplers.adaptation.evidence import Importance, importance
+from mcmc_mpi.samplers.adaptation.shapes import middle
+from mcmc_mpi.samplers.density.importance import tail_shape
+from mcmc_mpi.samplers.engine import total_scores
+from mcmc_mpi.samplers.state import State
+from mcmc_mpi.samplers.tracks import Tracks
+
+HEAVY_TAIL = 0.7  # Pareto shape (Vehtari and others, 2024).
+_UNEVEN = 0.1  # With a larger share of effective proposals, no ratio is large enough to matter.
+_LONGEST_SHARE = 0.12  # Of the squared waits, which make up the Monte Carlo variance.
+_SURPRISE = 2.0  # Nats over the usual ratio of target to proposal,
+_SURPRISE_SPREADS = 3.5  # and so many of its standard deviations.
+
+
+class Coverage(NamedTuple):
+    """As the kept steps show it."""
+
+    seen: Importance
+    tail_shape: float  # Of the ratios of posterior to proposal.
+    longest_wait: float
+    has_stalled: bool
+    acceptance: float  # Of independent proposals.
+
+    @classmethod
+    def of(cls, state: State) -> "Coverage":
+        tracks, independent = state[Tracks], total_scores(state)[0, 0]
+        seen, largest = importance(tracks.ratios[:, 0]), np.sort(tracks.largest.ravel())
+        tail = int(min(seen.drawn / 5, 3 * math.sqrt(seen.drawn), len(largest) / 2)) + 1
+        longest = float(tracks.waits.longest.max())
+        stalled = longest**2 > _LONGEST_SHARE * tracks.waits.squares.sum() and longest > 10
+        acceptance = float(independent.accepted / max(independent.tried, 1))
+        return cls(seen, tail_shape(largest[-tail:]), longest, bool(stalled), acceptance)
+
+    @property
+    def is_uneven(self) -> bool:
+        return self.seen.effective < _UNEVEN * self.seen.drawn
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.is_uneven and self.tail_shape > HEAVY_TAIL
+
+    @property
+    def is_thin(self) -> bool:
+        # Where independent proposals are seldom accepted anyway, their ratios tell nothing.
+        return self.has_stalled or (self.is_heavy and self.acceptance > 0.1)
+
+
+def surprising_share(log_ratios: Floats, weights: Floats) -> float:
+    """Of weighted draws, at which the ratio of target to proposal is far above the usual."""
+    low, usual, high = (middle(log_ratios, weights, share) for share in (0.25, 0.5, 0.75))
+    limit = usual + max(_SURPRISE, _SURPRISE_SPREADS * (high - low) / 1.35)
+    return float(weights @ (log_ratios > limit) / weights.sum())

@@ -1,0 +1,94 @@
+"""Brings the peaks that the search finds to the proposal and the chains."""
+
+import numpy as np
+
+from mcmc_mpi.arrays import Ints
+from mcmc_mpi.samplers import tuning
+from mcmc_mpi.samplers.adaptation.ascent import Summit
+from mcmc_mpi.samplers.adaptation.exploration import Explorer, normals_at
+from mcmc_mpi.samplers.adaptation.learning import Learner
+from mcmc_mpi.samplers.adaptation.memory import Memory
+from mcmc_mpi.samplers.contract import Evaluate, Walkers
+from mcmc_mpi.samplers.density import maps
+from mcmc_mpi.samplers.density.fitting import most_components
+from mcmc_mpi.samplers.density.importance import normalised
+from mcmc_mpi.samplers.density.mixture import Mixture
+from mcmc_mpi.samplers.density.unbounded import from_unbounded
+from mcmc_mpi.samplers.state import State
+from mcmc_mpi.samplers.tracks import Recipe
+
+_TRUST = 0.3  # The power of the peaks' masses in their first weights, as those are guesses.
+
+
+class Newcomers:
+    def __init__(
+        self, state: State, explorer: Explorer, learner: Learner, generator: np.random.Generator
+    ) -> None:
+        self._explorer, self._learner, self._generator = explorer, learner, generator
+        self._walkers, self._space = state[Walkers], state[Recipe].space
+        self._rounds, self._d = state[Memory].rounds, len(self._space)
+
+    def lacking(self, summits: list[Summit], lightest: float) -> list[Summit]:
+        """Those that the proposal hardly covers, down to so many nats under the whole mass."""
+        if not summits:
+            return []
+        heaviest, level = self._explorer.summits()[0], self._rounds.level
+        total = max(heaviest.log_mass, level) if self._rounds.last else heaviest.log_mass
+        # On rough ground a peak's curvature understates its mass, so its height counts too.
+        total = max(total - heaviest.log_mass, 0)
+        summits = [
+            one
+            for one in summits
+            if max(one.log_mass - heaviest.log_mass, one.height - heaviest.height - lightest / 2)
+            > total - lightest
+        ]
+        if not (summits and self._rounds.last):
+            return summits
+        z = np.array([one.z for one in summits])
+        x, log_jacobian = from_unbounded(self._explorer.space, z, z)
+        ratios = [one.height for one in summits] - log_jacobian - self._learner.log_proposal(x)
+        return [one for one, ratio in zip(summits, ratios, strict=True) if ratio > level + tuning.THIN]
+
+    def mixture(self, summits: list[Summit]) -> Mixture:
+        weights = normalised(_TRUST * np.array([one.log_mass for one in summits])) + 1e-3
+        peaks = normals_at(summits)._replace(weights=weights / weights.sum())
+        return maps.carried(peaks, self._explorer.space, self._space)
+
+    def welcome(self, summits: list[Summit], evaluate: Evaluate) -> None:
+        """Start the proposal afresh with these, the heaviest first, and with what still matters."""
+        learner, most = self._learner, most_components(self._d)
+        rise = summits[0].log_mass - self._rounds.level if self._rounds.last else np.inf
+        keeps_old = rise < tuning.TOO_LIGHT and most > 1
+        peaks = mixture = self.mixture(summits[: most - keeps_old])
+        chains, count = self._generator.permutation(len(self._walkers.x)), len(peaks.weights)
+        if keeps_old:
+            old = learner.mixture
+            old = old.only(np.argsort(-old.weights, kind="stable")[: most - count])
+            new = count / max(count + 1, len(self.heavy()))
+            mixture, chains = peaks.joined(old, 1 - new), chains[: int(new * len(chains))]
+            learner.standing.share *= (1 - new) / 2
+        learner.begin_with(mixture)
+        if rise > 1:
+            learner.emulate_peak(peaks, 0.7 * mixture.weights[0])
+        if len(chains):
+            self._send(chains, peaks, evaluate)
+
+    def heavy(self) -> list[Summit]:
+        """The peaks that may hold a share of the mass."""
+        summits = self._explorer.summits()
+        return [one for one in summits if one.log_mass > summits[0].log_mass - tuning.LIGHT]
+
+    def _send(self, chains: Ints, peaks: Mixture, evaluate: Evaluate) -> None:
+        """To draws around the peaks, or to their tops where those fall far below."""
+        count, walkers = len(chains), self._walkers
+        which = np.searchsorted(peaks.weights.cumsum(), (np.arange(count) + 0.5) / count)
+        noise = peaks.factors[which] @ self._generator.normal(size=(count, self._d, 1))
+        origins = np.vstack([peaks.means[which], peaks.means])
+        z = np.vstack([origins[:count] + noise[..., 0], peaks.means])
+        x, log_jacobian = from_unbounded(self._space, z, origins)
+        values = evaluate(x, derived=True)
+        heights, tops = values.log_prior + values.log_likelihood + log_jacobian, count + which
+        rows = np.where(heights[:count] > heights[tops] - 4 - self._d, np.arange(count), tops)
+        sound = np.isfinite(heights[rows])
+        for array, new in zip((walkers.x[:, 0], *walkers.values()), (x, *values), strict=True):
+            array[chains[sound]] = new[rows[sound]]

@@ -1,0 +1,132 @@
+"""Improves an emulator, lets fresh ones challenge it, and has held-out calls choose."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mcmc_mpi.arrays import Bools, Floats
+from mcmc_mpi.samplers import tuning
+from mcmc_mpi.samplers.density.blend import around_normal, best_blend
+from mcmc_mpi.samplers.density.mixture import factor_of
+from mcmc_mpi.samplers.density.warp import Warp
+from mcmc_mpi.samplers.emulation import frames
+from mcmc_mpi.samplers.emulation.emulator import Emulator, Frame
+from mcmc_mpi.samplers.emulation.from_draws import fit_draws
+from mcmc_mpi.samplers.emulation.from_values import Calls, ValueFit
+
+_MOST_PASSES = 3
+_UNRELATED = tuning.Linear(30, 1)  # Nats by which a call exceeds the emulator in another mode.
+_FEWEST_DRAWS = tuning.Linear(10, 3)  # Independent ones, to regress on.
+_FEWEST_CALLS = tuning.Linear(10, 5)
+
+
+class Draws(NamedTuple):
+    z: Floats
+    weights: Floats  # Their sum is the number of independent draws that they are worth.
+    held_out: Bools
+    heights: Floats
+    rival: Floats  # The log density of the mixture, which has not seen the held-out ones.
+
+
+class Entry(NamedTuple):
+    emulator: Emulator
+    share: float  # Of the proposals, that it has earned beside the mixture.
+    score: float  # Of that blend. It does not depend on the maps.
+    error: float  # Of its log density at the calls, in nats.
+
+    @property
+    def is_good(self) -> bool:
+        return self.error < tuning.GOOD_ERROR and self.share > 0.9
+
+
+def log_emulated(emulator: Emulator, z: Floats, caution: float = tuning.CAUTION[0][0]) -> Floats:
+    found, around = emulator.standardised(z), around_normal(z.shape[1], caution)
+    return np.nan_to_num(around.log_density(found.w) + found.log_jacobian, nan=-1e300)
+
+
+class Contest:
+    def __init__(self, calls: Calls, draws: Draws, room: Warp, units: Floats) -> None:
+        self._calls, self._draws, self._room, self._units = calls, draws, room, units
+        training = ~draws.held_out if not draws.held_out.all() else draws.held_out
+        self._z, self._weights = draws.z[training], draws.weights[training]
+        self._d, self._size = draws.z.shape[1], float(self._weights.sum())
+
+    def winner(self, holder: Emulator | None, turn: int) -> Entry | None:
+        """Challengers take turns with their orders of coordinates."""
+        best = None
+        with contextlib.suppress(np.linalg.LinAlgError):  # Degenerate points end the contest.
+            for emulator, error in self._entrants(holder, turn):
+                entry = self._judged(emulator, error)
+                if entry.score > (best.score if best else -math.inf):
+                    best = entry
+                if best is not None and best.is_good:
+                    break
+        return best
+
+    def _entrants(self, holder: Emulator | None, turn: int) -> Iterator[tuple[Emulator, float]]:
+        if holder is not None and holder.size > self._d * (self._d + 3) // 2:
+            yield from self._polished(holder)
+        elif holder is not None:
+            # A normal can be put in any order, and its errors show which.
+            if (fit := self._fit(holder)) is None:
+                yield holder, math.inf
+            else:
+                unchanged = holder, fit.error
+                fit.descend(5)
+                if fit.error > tuning.GOOD_ERROR / 3:
+                    frame = self._frame(*fit.emulator.linear_part(), fit.z, fit.pulls, turn)
+                    yield from self._polished(Emulator.normal(frame))
+                else:
+                    yield fit.emulator, fit.error
+                yield unchanged
+        if self._size > _FEWEST_DRAWS(self._d):
+            shares = self._weights / self._size
+            centre = shares @ self._z
+            factor = factor_of((self._z - centre) * np.sqrt(shares)[:, None])
+            frame = self._frame(centre, factor, self._z, self._weights, turn)
+            yield from self._polished(fit_draws(frame.reaching(self._z), self._z, self._weights))
+
+    def _frame(self, centre: Floats, factor: Floats, z: Floats, pulls: Floats, turn: int) -> Frame:
+        if turn % 3 == 2:
+            return frames.widest_first(centre, factor, self._units)
+        return frames.drivers_first(centre, factor, z, pulls)
+
+    def _fit(self, start: Emulator) -> ValueFit | None:
+        calls = self._calls
+        gaps = calls.heights - start.standardised(calls.z).log_density
+        matter = (calls.heights > calls.levels - 3) & np.isfinite(gaps)
+        if not matter.any():
+            return None
+        related = gaps < np.quantile(gaps[matter], 0.25) + _UNRELATED(self._d)
+        if related.sum() < _FEWEST_CALLS(self._d):
+            return None
+        start = start.reaching(calls.z[matter & related], self._z)
+        return ValueFit(start, Calls(*(column[related] for column in calls)))
+
+    def _polished(self, start: Emulator) -> Iterator[tuple[Emulator, float]]:
+        """Fitted to the values, and then as it was: values say nothing of walls."""
+        if (fit := self._fit(start)) is None:
+            yield start, math.inf
+            return
+        unchanged = start, fit.error
+        fit.descend(3)
+        for _ in range(_MOST_PASSES):
+            if fit.error < tuning.GOOD_ERROR / 3 or not fit.grow(len(self._room.terms)):
+                break
+            fit.descend(3)
+        yield fit.emulator, fit.error
+        yield unchanged
+
+    def _judged(self, emulator: Emulator, error: float) -> Entry:
+        if not emulator.fits_in(self._room):
+            return Entry(emulator, 0, -math.inf, error)
+        held = self._draws.held_out if self._draws.held_out.any() else np.s_[:]
+        z, weights, _, heights, rival = (column[held] for column in self._draws)
+        blend = best_blend(log_emulated(emulator, z), rival, heights, weights)
+        import os
+        if os.environ.get("V") == "2":
+            print(f"      entry size {emulator.size} error {error:.2f} share {blend.share:.2f} score {blend.score:.3f} calls {len(self._calls.z)} draws {self._size:.0f}")
+        return Entry(emulator, *blend, error)
