@@ -20,6 +20,9 @@ class Tally:
         self.nans += other.nans
         self.failures += other.failures
 
+    def without(self, part: "Tally") -> "Tally":
+        return Tally(self.calls - part.calls, self.nans - part.nans, self.failures - part.failures)
+
 
 @dataclass
 class Incident:
@@ -52,3 +55,37 @@ class Report:
     statistics: dict[str, float | list[float]] = field(default_factory=dict)
     log_evidence: float | None = None
     log_evidence_error: float | None = None
+
+
+@dataclass
+class BestFit:
+    """The point of the highest density that the run has noticed."""
+
+    log_density: float
+    parameters: list[float]
+
+
+@dataclass
+class Marginal:
+    """One parameter's provisional posterior."""
+
+    mean: float
+    sd: float
+    q05: float
+    q50: float
+    q95: float
+    low: float  # The range of the histogram.
+    high: float
+    counts: list[int]
+
+
+@dataclass
+class Prospect:
+    """What there is to show while a run has no draws. None stands for what is not known."""
+
+    phase: str = ""
+    warmup_calls: float | None = None  # All calls of the run, by the end of warm-up.
+    draws_a_call: float | None = None
+    warmup_seconds: float | None = None  # That are left.
+    sampling_seconds: float | None = None
+    marginals: list[Marginal] = field(default_factory=list)  # Of the first parameters.

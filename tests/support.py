@@ -131,6 +131,7 @@ def assert_same_run(one, other):
     one, other = (mm.load(r) if isinstance(r, Path) else r for r in (one, other))
     for name in one:
         np.testing.assert_array_equal(one[name], other[name], strict=True)
+        np.testing.assert_array_equal(one.warmup(name), other.warmup(name), strict=True)
     assert np.isfinite(one.draws).all()
     assert one.evaluations == other.evaluations
     assert one.log_evidence == other.log_evidence

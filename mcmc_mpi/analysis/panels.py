@@ -20,7 +20,7 @@ from mcmc_mpi.storage.reader import Stored
 WIDTH = 12.0
 BAND_HEIGHT = 3.6
 _COLOUR = "#1f5f9f"
-_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # Names are text, even with a $.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # Names are text, even with a $.
 _CORNER_DRAWS = 100_000
 _CHAIN_DRAWS = 1_000_000
 _CHAINS_SHOWN = 16
@@ -41,7 +41,7 @@ def corner_plot(stored: Stored, columns: list[Column], remark: str, area: SubFig
     step = _step(stored, _CORNER_DRAWS)
     sample = np.column_stack([draws.ravel() for draws in stream(stored, columns, step)])
     sample = sample[np.isfinite(sample).all(axis=1)]
-    area.suptitle(f"Posterior{remark}", y=1 - 0.15 / _inches(area)[1])
+    area.suptitle(f"Posterior{remark}", y=1 - 0.15 / inches(area)[1])
     if len(sample) < max(len(columns), 2):
         area.text(0.5, 0.5, "Too few finite draws", ha="center")
         return
@@ -50,8 +50,8 @@ def corner_plot(stored: Stored, columns: list[Column], remark: str, area: SubFig
         fig=area,
         bins=30,
         range=[_limits(values) for values in sample.T],
-        labels=[_short(column.name, 18) for column in columns],
-        label_kwargs=_PLAIN,
+        labels=[short(column.name, 18) for column in columns],
+        label_kwargs=PLAIN,
         color=_COLOUR,
         quantiles=[0.05, 0.5, 0.95],
         levels=[0.5, 0.9],
@@ -60,9 +60,9 @@ def corner_plot(stored: Stored, columns: list[Column], remark: str, area: SubFig
         max_n_ticks=3,
         quiet=True,
     )
-    width, height = _inches(area)
+    width, height = inches(area)
     side = (width - height) / 2
-    area.subplots_adjust(**_margins(area, side + 1.2, side + 0.5, 1.2, 0.5))
+    area.subplots_adjust(**margins(area, side + 1.2, side + 0.5, 1.2, 0.5))
     panel = (height - 1.7) / len(columns)
     for axes in area.axes:
         axes.tick_params(labelsize=8)
@@ -75,7 +75,9 @@ def corner_plot(stored: Stored, columns: list[Column], remark: str, area: SubFig
 
 def _limits(values: Floats) -> tuple[float, float]:
     """The range of the draws, without far outliers, and never empty."""
-    low, inner_low, inner_high, high = np.quantile(values, [0.0005, 0.01, 0.99, 0.9995])
+    # Both ends are draws, so that a few draws all lie inside.
+    low, inner_low = np.quantile(values, [0.0005, 0.01], method="lower")
+    inner_high, high = np.quantile(values, [0.99, 0.9995], method="higher")
     reach = (inner_high - inner_low) / 2
     low, high = max(low, inner_low - reach), min(high, inner_high + reach)
     if high - low <= 1e-12 * abs(high):
@@ -100,7 +102,7 @@ def chain_plots(
     """For each column, its traces, its chains' rank histograms, or both side by side."""
     rows, across = _chains_grid(len(columns))
     grid = area.add_gridspec(
-        rows, across, hspace=0.65, wspace=0.2, **_margins(area, 0.8, 0.3, 0.5, 0.95)
+        rows, across, hspace=0.65, wspace=0.2, **margins(area, 0.8, 0.3, 0.5, 0.95)
     )
     step = _step(stored, _CHAIN_DRAWS)
     for place, draws in enumerate(stream(stored, columns, step)):
@@ -114,7 +116,7 @@ def chain_plots(
             else:
                 _ranks(axes, draws)
             if cell == 0:
-                axes.set_title(_short(columns[place].name, 30), fontsize=10, pad=3, y=1, **_PLAIN)
+                axes.set_title(short(columns[place].name, 30), fontsize=10, pad=3, y=1, **PLAIN)
             if place >= len(columns) - across:
                 axes.set_xlabel("draw" if view == "trace" else "rank", fontsize=9)
 
@@ -125,7 +127,7 @@ def chain_plots(
     if "rank" in views:
         row = "chain" if stored.chains <= FEW_CHAINS else "group of chains"
         keys.append(f"Ranks: each row is a {row}; white is even, red too many, blue too few.")
-    height = _inches(area)[1]
+    height = inches(area)[1]
     area.suptitle(title, y=1 - 0.1 / height)
     area.text(0.5, 1 - 0.52 / height, " ".join(keys), ha="center", fontsize=9, color="0.35")
 
@@ -170,7 +172,7 @@ def _ranks(axes: Axes, draws: Floats) -> None:
 def band_plot(stored: Stored, name: str, area: SubFigure) -> None:
     """A vector's median and 90% credible band, over its observations where it has any."""
     low, median, high = _band(stored, name)
-    axes = area.add_subplot(area.add_gridspec(1, **_margins(area, 0.8, 0.3, 0.6, 0.6))[0])
+    axes = area.add_subplot(area.add_gridspec(1, **margins(area, 0.8, 0.3, 0.6, 0.6))[0])
     # Where there are more values than pixels, each point stands for a stretch of them.
     starts = np.arange(0, low.size, math.ceil(low.size / _BAND_POINTS))
     lengths = np.diff(starts, append=low.size)
@@ -187,7 +189,7 @@ def band_plot(stored: Stored, name: str, area: SubFigure) -> None:
     axes.margins(x=0.01)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("index" if len(all_shapes(stored)[name]) == 1 else "index, flattened")
-    axes.set_title(_short(name, 50), loc="left", **_PLAIN)
+    axes.set_title(short(name, 50), loc="left", **PLAIN)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
 
 
@@ -214,18 +216,18 @@ def _step(stored: Stored, most: int) -> int:
     return math.ceil(stored.draws / max(most // stored.chains, 1))
 
 
-def _short(name: str, most: int) -> str:
+def short(name: str, most: int) -> str:
     return name if len(name) <= most else f"{name[: most - 8]}…{name[-7:]}"
 
 
-def _inches(area: SubFigure) -> tuple[float, float]:
+def inches(area: SubFigure) -> tuple[float, float]:
     return area.bbox.width / area.dpi, area.bbox.height / area.dpi
 
 
-def _margins(
+def margins(
     area: SubFigure, left: float, right: float, bottom: float, top: float
 ) -> dict[str, Any]:
-    width, height = _inches(area)
+    width, height = inches(area)
     return {
         "left": left / width,
         "right": 1 - right / width,

@@ -9,7 +9,7 @@ from pathlib import Path
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure, SubFigure
 
-from mcmc_mpi.analysis import panels
+from mcmc_mpi.analysis import outlook, outlook_panels, panels
 from mcmc_mpi.analysis.columns import Column, all_shapes, columns_of, look_up
 from mcmc_mpi.analysis.verdict import Assessment
 from mcmc_mpi.errors import InputError
@@ -35,9 +35,10 @@ def plot(
 ) -> Figure:
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"There is no plot {unknown[0]!r}: choose from {', '.join(KINDS)}.")
-    if not stored.draws:
-        raise InputError("The run has kept no draws yet, so there is nothing to plot.")
-    width, sections = _sections(stored, assess, kinds or list(KINDS), names)
+    if stored.draws:
+        width, sections = _sections(stored, assess, kinds or list(KINDS), names)
+    else:
+        width, sections = panels.WIDTH, _outlook_sections(stored, names)
     size = width, sum(height for height, _ in sections)
     if path is None:
         from matplotlib import pyplot
@@ -80,6 +81,25 @@ def _sections(
     if not sections:
         raise InputError("Nothing to plot: a band needs a whole vector or derived series.")
     return width, sections
+
+
+def _outlook_sections(stored: Stored, names: list[str]) -> list[Section]:
+    if (ahead := outlook.of_run(stored)) is None:
+        raise InputError("The run has kept no draws yet, so there is nothing to plot.")
+    assert stored.status.prospect is not None
+    lines = outlook_panels.text_lines(ahead)
+    sections: list[Section] = [
+        (outlook_panels.text_height(lines), partial(outlook_panels.text_panel, lines))
+    ]
+    chosen, _ = _chosen(stored, names, [])
+    known = dict(zip(columns_of(stored.parameters), stored.status.prospect.marginals, strict=False))
+    shown = {column.name: known[column] for column in chosen if column in known}
+    if shown := dict(list(shown.items())[:_TRACES]):
+        draw = partial(outlook_panels.marginal_plots, shown, ahead)
+        sections.append((outlook_panels.marginals_height(len(shown)), draw))
+    elif known:
+        raise InputError("The run has no draws yet, and no provisional posterior of those names.")
+    return sections
 
 
 def _chosen(stored: Stored, names: list[str], kinds: list[str]) -> tuple[list[Column], list[str]]:

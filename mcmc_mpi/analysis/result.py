@@ -4,7 +4,7 @@ import functools
 import io
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -45,7 +45,20 @@ class Result:
     @functools.cached_property
     def draws(self) -> Floats:
         """(chain, draw, parameter), in the order of `names`."""
-        return np.concatenate([np.atleast_3d(self[name]) for name in self._stored.parameters], 2)
+        return self._side_by_side(self.__getitem__)
+
+    @property
+    def warmup_draws(self) -> Floats:
+        """As `draws`: those that were kept before the sampler learned again. Mostly none."""
+        return self._side_by_side(self.warmup)
+
+    def warmup(self, name: str) -> Floats:
+        """As `result[name]`, for the draws in `warmup_draws`."""
+        variable, place = look_up(self._stored, name)
+        return self._stored.read_warmup(variable, place or ...)
+
+    def _side_by_side(self, read: Callable[[str], Floats]) -> Floats:
+        return np.concatenate([np.atleast_3d(read(name)) for name in self._stored.parameters], 2)
 
     @property
     def log_density(self) -> Floats:

@@ -4,6 +4,7 @@ import math
 import textwrap
 from typing import Any
 
+from mcmc_mpi.analysis import outlook
 from mcmc_mpi.analysis.columns import MAX_DRAWS, columns_of, short_derived, thinning
 from mcmc_mpi.analysis.diagnostics import Diagnostics
 from mcmc_mpi.analysis.verdict import (
@@ -13,6 +14,7 @@ from mcmc_mpi.analysis.verdict import (
     deciding_r_hat,
     diagnose_columns,
 )
+from mcmc_mpi.storage.layout import WARMUP
 from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.tables import printable
 
@@ -24,13 +26,20 @@ class Summary(dict[str, Any]):
     """What `summary --json` prints. Its text is the table and the verdict."""
 
     def __repr__(self) -> str:
+        ahead = self["outlook"]
+        calls = ahead["calls"] if ahead else self["evaluations"]
         lines = [
             f"{self['sampler']}, seed {self['seed']}: {_count(self['chains'], 'chain')} of "
-            f"{_count(self['draws'], 'draw')}, from {_count(self['evaluations'], 'model call')}",
+            f"{_count(self['draws'], 'draw')}, from {_count(calls, 'model call')}",
             "",
         ]
         if self["draws"]:
             lines += [*_table(self["parameters"], self["derived"]), ""]
+        if ahead:
+            lines += [*(_wrap(sentence, "") for sentence in outlook.sentences(ahead)), ""]
+            if ahead["provisional"]:
+                title = outlook.provisional_title(len(ahead["provisional"]), ahead)
+                lines += [_wrap(f"{title}:", ""), *_table(ahead["provisional"]), ""]
         if self["log_evidence"] is not None:
             error = self["log_evidence_error"]
             spread = "" if error is None else f" +/- {error:.2g}"
@@ -64,12 +73,14 @@ def summarise(stored: Stored, assessment: Assessment) -> Summary:
         "draws": stored.draws,
         "thin": stored.settings.get("thin"),
         "warmup": status.warmup_steps,
+        "warmup_draws": stored.warmup.length,
         "seconds": status.seconds,
         "log_evidence": report.log_evidence,
         "log_evidence_error": report.log_evidence_error,
         "statistics": report.statistics,
         "parameters": _rows(assessment.parameters),
         "derived": _rows(derived),
+        "outlook": outlook.of_run(stored),
     }
     return Summary(_plain(content))
 
@@ -103,6 +114,12 @@ def _notes(stored: Stored, assessment: Assessment, derived: dict[str, Diagnostic
             "Short chains can have a high r_hat by chance, so the verdict uses its counterpart for "
             f"many chains, which is at most {worst:.3f}."
         )
+    if count := stored.warmup.length:
+        group = f", and in the file's group {WARMUP}posterior" if stored.path else ""
+        notes.append(
+            f"The sampler went back to learning, so {_count(count, 'earlier draw')} a chain "
+            f"count as warm-up: they are in result.warmup_draws{group}."
+        )
     if edited := stored.status.edited:
         notes.append(f"The model's source was changed during the run: {', '.join(edited)}.")
     early = stored.status.in_warmup
@@ -124,7 +141,7 @@ def _notes(stored: Stored, assessment: Assessment, derived: dict[str, Diagnostic
 
 
 def _table(*groups: dict[str, dict[str, float | None]]) -> list[str]:
-    cells = [["", *_HEADINGS]]
+    cells = [["", *next(iter(groups[0].values()))]]
     for group in filter(None, groups):
         if len(cells) > 1:
             cells.append([""] * len(cells[0]))
@@ -142,8 +159,7 @@ def _figures(row: dict[str, float | None]) -> list[str]:
     last_place = math.floor(math.log10(abs(width))) - 2
     formats = {"mcse_mean": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
     figures = []
-    for key in _HEADINGS:
-        value = row[key]
+    for key, value in row.items():
         if value is None:
             figures.append("-")
         elif key in formats:

@@ -49,7 +49,7 @@ def assess(stored: Stored) -> Assessment:
     status = stored.status
     found = diagnose_columns(stored, columns_of(stored.parameters))
     problems, shortfall = _judge_draws(stored, found)
-    lost, calls = status.after_warmup.lost, status.after_warmup.calls
+    lost, calls = status.proposals.lost, status.proposals.calls
     tolerated = DISTORTING_SHARE * calls
     distorted = lost > tolerated
     hopeless = lost > tolerated + 6 * math.sqrt(tolerated) + 10  # Far beyond chance.
@@ -172,8 +172,8 @@ def _growth_for_r_hat(row: Diagnostics, chains: int) -> float:
 
 
 def _lost_calls(status: Status, names: list[str], distorted: bool) -> list[str]:
-    """A sentence each on the calls after warm-up that gave NaN and that failed."""
-    tally = status.after_warmup
+    """A sentence each on the proposals after warm-up that gave NaN and that failed."""
+    tally = status.proposals
     sentences = []
     for kind, count, verb in (
         ("nan", tally.nans, "returned NaN"),

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from mcmc_mpi.run.unsaved import UnsavedCalls
 from mcmc_mpi.samplers.contract import Values
 
 _EARLIEST_REPLY = 0.25  # Of the usual time, since calls vary.
+
+Watcher: TypeAlias = Callable[[Floats, Outcomes], None]
 
 
 class Request(NamedTuple):
@@ -53,6 +55,7 @@ class Caller:
         self._derived_size, self.lot = model.derived_size, dispatcher.dealer.grain
         self.unsaved = UnsavedCalls(ledger)
         self.tick: Callable[[], None] = lambda: None
+        self.see: Watcher = lambda points, outcomes: None  # A batch's calls, as they come in.
 
     def affordable(self, wanted: int) -> int:
         """Of a slow model, only as many points as the ranks take at once."""
@@ -64,7 +67,8 @@ class Caller:
     ) -> Evaluated:
         """The calls count for nothing until the caller adds their tally."""
         chains = np.full(len(points), NO_CHAIN) if chains is None else chains
-        batch = _Batch(points, chains, self.lot, self._derived_size * derived)
+        see = None if purpose == Purpose.COMPARISON else self.see
+        batch = _Batch(points, chains, self.lot, self._derived_size * derived, see)
         failures = self.serve(batch, purpose, derived=derived)
         return Evaluated(batch.outcomes.values(), batch.outcomes.tally(), failures)
 
@@ -122,8 +126,10 @@ class Caller:
 class _Batch:
     """A `Source` of given points. One that starts with NaN costs no call."""
 
-    def __init__(self, points: Floats, chains: Ints, lot: int, derived_size: int) -> None:
-        self._points, self._chains, self._lot = points, chains, lot
+    def __init__(
+        self, points: Floats, chains: Ints, lot: int, derived_size: int, see: Watcher | None
+    ) -> None:
+        self._points, self._chains, self._lot, self._see = points, chains, lot, see
         self.outcomes = Outcomes.empty(len(points), derived_size)
         self._waiting = np.arange(len(points))
         if lot == 1:
@@ -136,6 +142,8 @@ class _Batch:
 
     def fill(self, rows: Ints, outcomes: Outcomes) -> None:
         self.outcomes.table[rows] = outcomes.table
+        if self._see is not None and len(rows):
+            self._see(self._points[rows], outcomes)
 
     def put_back(self, rows: Ints) -> None:
         if len(rows):

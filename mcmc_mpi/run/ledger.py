@@ -10,7 +10,7 @@ from mcmc_mpi.arrays import Floats, Ints, assign, rows
 from mcmc_mpi.errors import InputError, RunError
 from mcmc_mpi.findings import Tally
 from mcmc_mpi.model import witnesses
-from mcmc_mpi.run import migration
+from mcmc_mpi.run import migration, relearning
 from mcmc_mpi.run.jobs import NO_CHAIN, NodeCopy, Purpose, Reply
 from mcmc_mpi.run.plan import allocate
 from mcmc_mpi.run.supervisor import SLOW_CALL
@@ -40,6 +40,7 @@ class Ledger:
         self.status, self.walkers = Status(), self.state[Walkers]
         self._work = {name: np.zeros(n) for name, n in writer.header.work_lengths.items()}
         self.may_save = True
+        self.before_save: Callable[[], None] = lambda: None
         self._written = 0  # Every chain's draws before this one are in the file.
         self._unsaved = self._urgent = False
         self._overwritten: RunError | None = None
@@ -54,6 +55,7 @@ class Ledger:
                 "Read it with summary, plot or export, and choose another --output for a new run."
             )
         self.status, self._written = stored.status, stored.draws
+        self.status.calls_under_way = 0  # They are asked for again.
         for name, values in stored.work.items():
             self._work[name][: len(values)] = values
         if migration.is_old(stored.header):
@@ -75,7 +77,11 @@ class Ledger:
         private = {name: array.copy() for name, array in self.state.private.items()}
         return State(self.node.state.chains, self.node.state.shared, private)
 
-    def adopt(self, draft: State) -> None:
+    def adopt(self, draft: State, spent: Tally) -> None:
+        """With the calls that adapting has made."""
+        self.tally.add(spent)
+        if not self.is_warming_up:
+            self.status.in_search.add(spent)
         assign(self.state.named_arrays(), draft.named_arrays())
         self.node.window.sync()
         self._unsaved = True
@@ -99,7 +105,7 @@ class Ledger:
             work["chain_last_rank"][job.chains] = rank
         self.tally.add(reply.tally)
         self._enter_work(rank, reply, steps)
-        self._enter_examples(reply)
+        self._enter_examples(reply, warmup=self.is_warming_up)
         self._urgent |= max(reply.longest, reply.seconds / max(reply.tally.calls, 1)) > SLOW_CALL
 
     def enter_calls(self, rank: int, reply: Reply, chains: Ints, purpose: Purpose) -> None:
@@ -109,7 +115,8 @@ class Ledger:
         self._work["chain_last_rank"][own] = rank
         self._enter_work(rank, reply, len(own) * (purpose == Purpose.SAMPLER))
         if purpose != Purpose.SURVEY:
-            self._enter_examples(reply)
+            # A search far from the posterior is no example of what befalls the proposals.
+            self._enter_examples(reply, warmup=self.is_warming_up or not len(own))
 
     def enter_steps(self, tally: Floats) -> None:
         """The chains have moved in the ledger's own state, using those calls."""
@@ -122,14 +129,18 @@ class Ledger:
         self._work["rank_calls"][rank] += reply.tally.calls
         self._unsaved = True
 
-    def _enter_examples(self, reply: Reply) -> None:
-        status, warmup = self.status, self.is_warming_up
+    def _enter_examples(self, reply: Reply, *, warmup: bool) -> None:
+        status = self.status
         for incident in reply.incidents:
             alike = sum(i.kind == incident.kind and i.warmup == warmup for i in status.incidents)
             if alike < _INCIDENTS_KEPT:
                 incident.warmup, incident.message = warmup, incident.message[-_MESSAGE_LENGTH:]
                 status.incidents.append(incident)
         witnesses.remember(status.witnesses, reply.witnesses, warmup=warmup)
+
+    def calls_made(self) -> float:
+        """As they come in, and without those that the journal answered."""
+        return float(self._work["rank_calls"].sum())
 
     def seconds_per_call(self) -> float:
         return float(self._work["rank_seconds"].sum()) / max(1, self.status.evaluations)
@@ -203,13 +214,14 @@ class Ledger:
         self._write(int(self.kept().max()))
         status.draws = self._written
         status.seconds, self._clock = status.seconds + now - self._clock, now
-        if not self.is_warming_up:
+        if not (self.is_warming_up or relearning.is_due(status)):
             kept_steps = float(self.steps.mean()) - status.position["kept_since"]
             status.report = self._sampler.report(self.state, kept_steps)
             losses.note_losses(status)
 
     def _checkpoint(self) -> Checkpoint:
         self.bring_up_to_date()
+        self.before_save()
         self._unsaved = self._urgent = False
         return self._as_it_stands()
 
@@ -251,3 +263,13 @@ class Ledger:
 
     def resize(self, capacity: int, poll: Callable[[], None]) -> None:
         self.writer.rebuild(capacity, self._checkpoint(), poll)
+
+    def learn_again(self, poll: Callable[[], None]) -> None:
+        """Go back to warm-up. Nothing changes here until the new file stands, as that may fail."""
+        self.bring_up_to_date()
+        status = copy.deepcopy(self.status)
+        relearning.return_to_warmup(status)
+        checkpoint = Checkpoint(status, self.state.named_arrays().values(), self._work)
+        self.writer.set_aside(self._written, checkpoint, poll)
+        relearning.return_to_warmup(self.status)
+        self._written, self._unsaved = 0, True

@@ -10,7 +10,7 @@ from mcmc_mpi.findings import Tally
 from mcmc_mpi.lanes.streams import keyed_generator, seed_streams
 from mcmc_mpi.model.model import Model
 from mcmc_mpi.model.sources import edited
-from mcmc_mpi.run import same_model
+from mcmc_mpi.run import relearning, same_model
 from mcmc_mpi.run.advancing import Advancer
 from mcmc_mpi.run.calls import Caller
 from mcmc_mpi.run.dispatch import Dispatcher
@@ -20,6 +20,7 @@ from mcmc_mpi.run.plan import Plan
 from mcmc_mpi.run.progress import Progress
 from mcmc_mpi.run.starts import StartSearch
 from mcmc_mpi.run.stopping import StopRule
+from mcmc_mpi.run.watch import Watch
 from mcmc_mpi.samplers.contract import Round, Sampler, Values
 from mcmc_mpi.storage.reader import Stored
 from mcmc_mpi.storage.status import Status
@@ -41,7 +42,8 @@ class Loop:
     attempt: the attempt to find starts that is under way, or None once they are found.
     failed: whether the model ended the run.
     round_end: the step of the next adaptation, if any. Absent until the sampler has started.
-    kept_since: the step at which warm-up ended. Absent until then.
+    kept_since: the step at which warm-up ended. Absent in warm-up.
+    learn_again: present while the draws so far have yet to be set aside; see `relearning`.
     earlier_steps: those taken before a migration started the sampler again.
     rule, check: the stop rule's options, and the draws at which it next checks.
     survey: the next and the last of the draws from the priors that are still to be tried.
@@ -65,6 +67,7 @@ class Loop:
         self._ledger, self._dispatcher, self._progress = ledger, dispatcher, progress
         self._status, self._position = ledger.status, ledger.status.position
         self._rule = StopRule(plan.settings, plan.header)
+        self._watch = Watch(model.names, plan.settings, sampler, ledger)
         path = ledger.writer.path
         # --overwrite replaces nothing until the new run has shown that it can start.
         ledger.may_save = not (
@@ -89,7 +92,9 @@ class Loop:
         self._status.complete = self._status.capped = False
         self._position["failed"] = False
         self._status.ess_wanted = self._rule.ess
-        self._caller.tick = self._tick
+        self._watch.begin()
+        self._caller.tick, self._caller.see = self._tick, self._watch.see_calls
+        ledger.before_save = self._watch.update
         self._caller.unsaved.open(outdated=newly_edited)
         try:
             starts.run()
@@ -159,28 +164,42 @@ class Loop:
                 )
             self._begin_round(0, self._sampler.start(ledger.state))
         self._dispatcher.publish()
-        while ledger.is_warming_up:
-            self._advance_within_round(None)
         # A stop may have cut adapting short, and that comes before any check at the same step.
-        if ledger.steps.min() == self._position["round_end"]:
+        self._adapt_while_due()
+        while ledger.is_warming_up:
             self._advance_within_round(None)
         self._survey_priors()
 
     def _begin_round(self, step: int, upcoming: Round) -> None:
         status, position = self._status, self._position
         position["round_end"] = None if upcoming.steps is None else step + int(upcoming.steps)
-        if upcoming.keep and self._ledger.is_warming_up:
+        self._watch.begin_round()
+        if not self._ledger.is_warming_up:
+            if not upcoming.keep and upcoming.steps != 0:
+                relearning.ask_for(status)
+        elif upcoming.keep:
             status.warmup_steps, position["kept_since"] = (status.warmup_steps or 0) + step, step
             # Elsewhere a model may hang at values that the run would never have tried.
             if status.in_warmup.lost and status.at_starts.calls and self._sampler.roams:
-                position["survey"] = [0, _survey_size(status.in_warmup.calls)]
+                position.setdefault("survey", [0, _survey_size(status.in_warmup.calls)])
 
     def _advance_within_round(self, goal: int | None) -> None:
         end = self._position["round_end"]
-        step = min(step for step in (goal, end) if step is not None)
-        self._advancer.advance(step)
-        if step == end:
+        self._advancer.advance(min(step for step in (goal, end) if step is not None))
+        self._adapt_while_due()
+
+    def _adapt_while_due(self) -> None:
+        """Until the sampler asks for steps."""
+        ledger, position, poll = self._ledger, self._position, self._dispatcher.raise_if_stopped
+        step = int(ledger.steps.min())
+        while step == position["round_end"]:
             self._adapt(step)
+            if step == position["round_end"]:  # It may deal no job, which would see to these.
+                self._tick()
+                poll()
+        if relearning.is_due(self._status):
+            with self._progress.waiting_for("setting the draws so far aside, to learn again"):
+                ledger.learn_again(poll)
 
     def _adapt(self, step: int) -> None:
         """On a copy, so that a stop can cut it short. Its calls count only once it has ended."""
@@ -205,8 +224,8 @@ class Loop:
             draft = ledger.draft()
             compute()
             upcoming = self._sampler.adapt(draft, step, evaluate)
-        ledger.adopt(draft)
-        ledger.tally.add(spent)
+        self._watch.see_chains()
+        ledger.adopt(draft, spent)
         self._caller.unsaved.settle()
         self._dispatcher.resend_shared()
         self._begin_round(step, upcoming)
@@ -231,10 +250,10 @@ class Loop:
         # A migrated run may need no more draws, and then need not warm up again.
         if not (ledger.is_warming_up and self._status.draws):
             self._warm_up()
-        if position.get("rule") != rule.key:
-            position["check"] = rule.first_check(ledger.draws_begun(), self._view, self._status)
-            position["rule"] = rule.key
         while True:
+            if position.get("rule") != rule.key:
+                position["check"] = rule.first_check(ledger.draws_begun(), self._view, self._status)
+                position["rule"] = rule.key
             draws, check = int(ledger.kept().min()), position["check"]
             if draws >= check:
                 ledger.bring_up_to_date()
@@ -263,18 +282,17 @@ class Loop:
         return stored
 
     def _tick(self) -> None:
-        ledger, position = self._ledger, self._position
+        ledger, position, progress = self._ledger, self._position, self._progress
         ledger.save_if_due()
-        phase = "warm-up" if ledger.is_warming_up else "sampling"
-        if position["attempt"] is not None:
-            phase = "finding starts"
-        if self._progress.is_due(phase):
-            done, total, remark = int(ledger.steps.sum()), self._sampler.warmup, ""
-            if position["attempt"] is not None:
-                total, remark = 1, f"attempt {position['attempt']}"
-            elif not ledger.is_warming_up:
-                done -= ledger.step_of(0) * len(ledger.steps)
-                total = position["check"] * ledger.node.thin
-                if self._rule.ess and "ess" in position:
-                    remark = f"ESS {position['ess']:,.0f} of {self._rule.ess:,}"
-            self._progress.show(phase, done, total and total * len(ledger.steps), remark)
+        if ledger.is_warming_up:
+            if progress.is_due("warm-up"):
+                progress.show_outlook(self._watch.line)
+        elif "check" in position and progress.is_due("sampling"):
+            chains, remarks = len(ledger.steps), []
+            if self._rule.ess and "ess" in position:
+                remarks.append(f"ESS {position['ess']:,.0f} of {self._rule.ess:,}")
+            if ledger.steps.min() == position["round_end"]:  # No steps show that it goes on.
+                remarks.append(f"{self._status.calls_so_far:,} calls")
+            done = int(ledger.steps.sum()) - ledger.step_of(0) * chains
+            total = position["check"] * ledger.node.thin * chains
+            progress.show_steps(done, total, ", ".join(remarks))

@@ -5,14 +5,14 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mcmc_mpi.parallel.launcher import shows_terminal
 
 _FIRST_LINE, _LONGEST_GAP = 5.0, 600.0
 _CLEAR_LINE = "\x1b[K"
 _COUNT = "{n_fmt}/{total_fmt} steps [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
-_OPEN_ENDED = "{desc}: {n_fmt} steps [{elapsed}, {rate_noinv_fmt}{postfix}]"
+_LOG_WIDTH = 200
 
 
 class Progress:
@@ -20,7 +20,8 @@ class Progress:
         self._quiet = quiet
         self._terminal = not quiet and shows_terminal()
         self._bar_shows = False
-        self._phase, self._since, self._first = "", 0.0, 0
+        self._phase, self._since = "", 0.0
+        self._first: int | None = None
         self._gap = 0.2 if self._terminal else _FIRST_LINE
         self._next = time.monotonic() + self._gap
 
@@ -48,36 +49,48 @@ class Progress:
             timer.join()
 
     def is_due(self, phase: str) -> bool:
-        return not self._quiet and (phase != self._phase or time.monotonic() >= self._next)
-
-    def show(self, phase: str, steps: int, total: int | None, remark: str) -> None:
-        now = time.monotonic()
+        """Whether to show that phase now."""
+        if self._quiet:
+            return False
         if phase != self._phase:
-            self._phase, self._since, self._first = phase, now, steps
-        if now < self._next or now == self._since:
+            self._phase, self._since, self._first = phase, time.monotonic(), None
+        return time.monotonic() >= self._next or (phase == "sampling" and self._first is None)
+
+    def show_outlook(self, line: Callable[[int], str]) -> None:
+        """`line` is given the width that there is."""
+        self._show(line(self._width() or _LOG_WIDTH))
+
+    def show_steps(self, steps: int, total: int, remark: str) -> None:
+        if self._first is None:  # The rate is measured from here.
+            self._first = steps
             return
         from tqdm import tqdm
 
-        layout = "{desc}: {percentage:3.0f}% " + ("|{bar}| " if self._terminal else "") + _COUNT
         line = tqdm.format_meter(
             steps,
             total,
-            now - self._since,
-            ncols=shutil.get_terminal_size().columns - 1 if self._terminal else None,
-            prefix=phase,
+            time.monotonic() - self._since,
+            ncols=self._width(),
+            prefix=self._phase,
             unit="",
-            unit_scale=steps >= 1000 or (total or 0) >= 1000,
-            bar_format=layout if total else _OPEN_ENDED,
+            unit_scale=total >= 1000,
+            bar_format="{desc}: {percentage:3.0f}% " + "|{bar}| " * self._terminal + _COUNT,
             postfix=remark,
             initial=self._first,
         )
+        self._show(line)
+
+    def _width(self) -> int | None:
+        return shutil.get_terminal_size().columns - 1 if self._terminal else None
+
+    def _show(self, line: str) -> None:
         if self._terminal:
             _write(f"\r{line}{_CLEAR_LINE}")
             self._bar_shows = True
         else:
             _write(f"{line}\n")
             self._gap = min(2 * self._gap, _LONGEST_GAP)
-        self._next = now + self._gap
+        self._next = time.monotonic() + self._gap
 
     def close(self) -> None:
         if self._bar_shows:

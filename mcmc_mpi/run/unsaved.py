@@ -76,6 +76,7 @@ class UnsavedCalls:
 
     def settle(self) -> None:
         """The ledger now has every call so far."""
+        self._ledger.status.calls_under_way = 0
         if self._journal is not None and self.has_caught_up:
             self._journal.forget_recalled()
         self._in_use, self._gathered, self._gathered_seconds = False, [], 0.0

@@ -11,7 +11,7 @@ from mcmc_mpi.findings import Report
 from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation.rescue import Arrivals, rescue
-from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
+from mcmc_mpi.samplers.contract import Evaluate, Outlook, Problem, Round, Walkers
 from mcmc_mpi.samplers.engine import MoveSampler, begin_round, held_trail, total_scores
 from mcmc_mpi.samplers.moves.evolution import WHOLE, Evolution
 from mcmc_mpi.samplers.moves.nudge import Nudge, NudgeSizes
@@ -151,6 +151,17 @@ class Dream(MoveSampler):
             steps = min(steps, self._longest - step)
         begin_round(state, step, steps)
         return Round(steps, keep=sampling)
+
+    def outlook(self, state: State) -> Outlook:
+        archive, calls, draws = state[Archive], None, None
+        if self.warmup is None:
+            # The archive's halves seldom agree before it has been renewed twice.
+            rounds = max(2 * tuning.ARCHIVE_ROUNDS - archive.pace.calm_rounds, 2)
+            lengths = archive.pace.length * tuning.DREAM_GROWTH[1] ** np.arange(rounds)
+            calls = self.problem.chains * float(lengths.sum())
+        if archive.pace.calm_rounds >= tuning.ARCHIVE_ROUNDS:
+            draws = archive.x[-self._rows_a_round :][:400]
+        return Outlook("filling the archive", calls, None, draws)
 
     def report(self, state: State, kept_steps: float) -> Report:
         report = Report()

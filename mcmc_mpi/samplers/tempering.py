@@ -6,12 +6,13 @@ import numpy as np
 
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.findings import Report
+from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation.evidence import bridged, importance, share_of
 from mcmc_mpi.samplers.adaptation.ladder import ADDED_COMPONENTS, Ladder
-from mcmc_mpi.samplers.adaptation.ladder_warmup import LadderProgress, LadderWarmUp, Totals
+from mcmc_mpi.samplers.adaptation.ladder_warmup import LadderProgress, LadderWarmUp, Phase, Totals
 from mcmc_mpi.samplers.adaptation.rescue import Arrivals
 from mcmc_mpi.samplers.adaptation.shares import MixtureSampler
-from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
+from mcmc_mpi.samplers.contract import Evaluate, Outlook, Problem, Round, Walkers
 from mcmc_mpi.samplers.density.fitting import most_components
 from mcmc_mpi.samplers.engine import total_scores
 from mcmc_mpi.samplers.state import State
@@ -65,6 +66,19 @@ class Tempering(MixtureSampler):
     @np.errstate(all="ignore")
     def adapt(self, state: State, step: int, evaluate: Evaluate) -> Round:
         return LadderWarmUp(self.problem, state, step).adapt(evaluate)
+
+    def outlook(self, state: State) -> Outlook:
+        progress, problem, d = state[LadderProgress], self.problem, self.problem.dimensions
+        growing, rounds = progress.phase == Phase.GROWING, tuning.SEARCH_ROUNDS[d > 5]
+        if growing:  # The rungs to come are unknown, so this forecast rises.
+            steps = max(tuning.LADDER_CALLS(d) / problem.chains, tuning.LADDER_STEPS(d))
+        else:
+            steps = progress.length
+            rounds = max(rounds - progress.rounds, tuning.CALM_ROUNDS - progress.calm_rounds, 1)
+        steps *= (tuning.LADDER_GROWTH ** np.arange(rounds)).sum()
+        calls = steps * problem.chains * Ladder(state, problem.priors).rungs
+        phase = "growing the ladder" if growing else "searching for modes"
+        return Outlook(phase, calls if self.warmup is None else None, None, None)
 
     @np.errstate(all="ignore")
     def report(self, state: State, kept_steps: float) -> Report:

@@ -8,11 +8,20 @@ import h5py
 import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Floats, Ints
-from mcmc_mpi.storage.chunks import Variable
-from mcmc_mpi.storage.content import Checkpoint, Read
+from mcmc_mpi.storage.chunks import Variable, Variables
+from mcmc_mpi.storage.content import Checkpoint, Draws, Read
 from mcmc_mpi.storage.format2 import Format2
 from mcmc_mpi.storage.index import COPIES, PARTS, Index
-from mcmc_mpi.storage.layout import Header, block_length, chunk_grids, dataset_path, stored_name
+from mcmc_mpi.storage.layout import (
+    LOG_DENSITY,
+    WARMUP,
+    Header,
+    block_length,
+    chunk_grids,
+    dataset_path,
+    lay_out_draws,
+    stored_name,
+)
 from mcmc_mpi.storage.medium import Medium, as_bytes, checksum
 
 
@@ -23,12 +32,13 @@ def add_draws(
     source: Read | None,
     kept: Ints,
     poll: Callable[[], None],
+    prefix: str = "",
 ) -> dict[str, Variable]:
     """Copy each chain's draws, and mark the rest as NaN so that it never looks like samples.
 
     Early draws of all variables come first, so that a file which is cut short keeps whole draws.
     """
-    datasets = {name: file[dataset_path(name)] for name in header.variables}
+    datasets = {name: file[dataset_path(name, prefix)] for name in header.variables}
     variables = {name: Variable(medium, name, d.shape, d.chunks) for name, d in datasets.items()}
     capacity, final = next(iter(variables.values())).shape[1], int(kept.min())
     longest = max(variable.length for variable in variables.values())
@@ -45,6 +55,17 @@ def add_draws(
         variable.final = final
         _locate(datasets[name], variable)
     return variables
+
+
+def add_warmup(
+    file: h5py.File, medium: Medium, header: Header, draws: Draws, poll: Callable[[], None]
+) -> dict[str, Variable]:
+    """Last in the file, as they matter least."""
+    if not draws.length:
+        return {}
+    lay_out_draws(file, header, draws.length, poll, WARMUP)
+    kept = np.full(header.chains, draws.length)
+    return add_draws(file, medium, header, draws.read, kept, poll, WARMUP)
 
 
 def _values(variable: Variable, draws: range, source: Read | None, kept: Ints) -> Floats:
@@ -76,7 +97,7 @@ def _locate(dataset: h5py.Dataset, variable: Variable) -> None:
 
 
 def make_index(
-    file: h5py.File, header: Header, observed: Arrays, variables: dict[str, Variable], origin: str
+    file: h5py.File, header: Header, observed: Arrays, variables: Variables, origin: str
 ) -> Index:
     """All but the size and the checksum of the structure, which HDF5 settles as it closes."""
 
@@ -95,19 +116,18 @@ def make_index(
     }
     return Index(
         header,
-        capacity=next(iter(variables.values())).shape[1],
+        capacity=variables.kept[LOG_DENSITY].shape[1],
         origin=origin,
         size=0,
         places={name: place(f"run/{name}") for name in PARTS},
         observed=series,
-        chunk_shapes=[list(variable.chunk) for variable in variables.values()],
-        offsets=np.concatenate([variable.offsets.ravel() for variable in variables.values()]),
+        warmup=variables.warmup[LOG_DENSITY].shape[1] if variables.warmup else 0,
+        chunk_shapes=[list(variable.chunk) for variable in variables.each()],
+        table=np.concatenate([table.ravel() for table in variables.tables()]),
     )
 
 
-def finish(
-    medium: Medium, index: Index, variables: dict[str, Variable], checkpoint: Checkpoint
-) -> Format2:
+def finish(medium: Medium, index: Index, variables: Variables, checkpoint: Checkpoint) -> Format2:
     """Once HDF5 has closed the file."""
     index.size = medium.size
     index.structure = index.checksum_structure(medium, variables)

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Variable:
         self.grid = chunk_grid(shape, chunk)
         self.length = chunk[1]  # The draws in a block.
         self.final = 0  # The draws that the checksums cover.
+        self.label = "draws"
         # Both have a row for each block.
         self.checksums: Words = np.zeros(
             (self.grid[1], math.prod(self.grid) // self.grid[1]), "<u8"
@@ -97,6 +99,21 @@ class Variable:
             yield cell, inside, outside
 
 
+class Variables(NamedTuple):
+    """All of a file's, by name."""
+
+    kept: dict[str, Variable]
+    warmup: dict[str, Variable]  # Empty, unless the sampler has learned again.
+
+    def each(self) -> list[Variable]:
+        return [*self.kept.values(), *self.warmup.values()]
+
+    def tables(self) -> list[Words]:
+        """All that never changes, and so stands in the index."""
+        offsets = [variable.offsets for variable in self.each()]
+        return offsets + [variable.checksums for variable in self.warmup.values()]
+
+
 class _Loader:
     """Reads chunks into one buffer, which stays in the processor's cache."""
 
@@ -114,7 +131,8 @@ class _Loader:
         count = min(variable.final - first, variable.length)
         if count > 0 and _checksum(self._chunk, count) != self._checksums.item(cell):
             name = "the log density" if variable.name == LOG_DENSITY else repr(variable.name)
-            raise variable.medium.damaged(f"draws {first:,} to {first + count - 1:,} of {name}")
+            span = f"{first:,} to {first + count - 1:,}"
+            raise variable.medium.damaged(f"{variable.label} {span} of {name}")
         return self._chunk
 
 

@@ -14,6 +14,31 @@ from mcmc_mpi.storage.status import Status
 Read = Callable[[str, Sequence[range]], Floats]
 
 
+class Draws(NamedTuple):
+    """So many of each chain, wherever they lie."""
+
+    length: int
+    read: Read
+
+
+def joined(parts: Sequence[tuple[Read, range]]) -> Draws:
+    """Spans of draws, one after another. Reads must not skip draws."""
+
+    def read(name: str, wanted: Sequence[range]) -> Floats:
+        (chains, draws, *rest), before = wanted, 0
+        pieces = [np.empty((len(chains), 0, *map(len, rest)))]
+        for source, span in parts:
+            if some := span[max(0, draws.start - before) : max(0, draws.stop - before)]:
+                pieces.append(source(name, [chains, some, *rest]))
+            before += len(span)
+        return np.concatenate(pieces, axis=1)
+
+    return Draws(sum(len(span) for _, span in parts), read)
+
+
+NO_DRAWS = joined([])
+
+
 class Checkpoint(NamedTuple):
     status: Status
     state: bytes | Iterable[Any]  # Buffers, end to end. They are read once, and never joined.
@@ -32,6 +57,7 @@ class Content(Protocol):
     capacity: int
     origin: str
     status: Status
+    warmup: Draws  # Those that were kept before the sampler learned again.
 
     def read(self, name: str, wanted: Sequence[range]) -> Floats: ...
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Bytes, Floats, Ints
 from mcmc_mpi.errors import InputError
+from mcmc_mpi.storage.content import NO_DRAWS
 from mcmc_mpi.storage.layout import (
     CHUNK_VALUES,
     LOG_DENSITY,
@@ -75,7 +76,7 @@ class Format1:
     """A `Content`. Without checksums, it finds only damage that leaves nonsense."""
 
     def __init__(self, medium: Medium, may_be_cut: bool = False) -> None:
-        self.medium = medium
+        self.medium, self.warmup = medium, NO_DRAWS
         with self._reading("its HDF5 structure"):
             # Through a Python file, HDF5 takes no lock and shares nothing with other readers.
             self._file = h5py.File(_Stream(medium, may_be_cut), "r", rdcc_nbytes=16 * CHUNK_VALUES)

@@ -8,8 +8,8 @@ import numpy as np
 
 from mcmc_mpi.arrays import Arrays, Bytes, Floats, Ints
 from mcmc_mpi.errors import RunError
-from mcmc_mpi.storage.chunks import Variable
-from mcmc_mpi.storage.content import Checkpoint
+from mcmc_mpi.storage.chunks import Variables
+from mcmc_mpi.storage.content import NO_DRAWS, Checkpoint, Draws
 from mcmc_mpi.storage.index import PREAMBLE, Index
 from mcmc_mpi.storage.layout import LOG_DENSITY, seal_type
 from mcmc_mpi.storage.medium import Damaged, Medium, as_bytes, checksum, running_checksum
@@ -23,12 +23,14 @@ _TORN_READS = 3  # A read that meets the write of the counter may get half of it
 class Format2:
     """A `Content`, once `open` or `load_slot` has chosen a save."""
 
-    def __init__(
-        self, medium: Medium, index: Index, variables: dict[str, Variable] | None = None
-    ) -> None:
+    def __init__(self, medium: Medium, index: Index, variables: Variables | None = None) -> None:
         self.medium, self.index = medium, index
         self.header, self.capacity, self.origin = index.header, index.capacity, index.origin
-        self.variables = variables or index.variables(medium)
+        self._all = variables or index.variables(medium)
+        self.variables, early = self._all
+        self.warmup = NO_DRAWS
+        if early:
+            self.warmup = Draws(index.warmup, lambda name, wanted: early[name].read(wanted))
         in_a_block = sum(variable.tail.size for variable in self.variables.values())
         self._seal = np.zeros((), seal_type(self.header, in_a_block))
         self.status, self.commits = Status(), 0
@@ -42,7 +44,7 @@ class Format2:
         if medium.size < index.size:
             raise medium.damaged(f"its length: it has {medium.size:,} of {index.size:,} bytes")
         Index.at(medium, index.places["index_copy"][0])
-        if index.checksum_structure(medium, self.variables) != index.structure:
+        if index.checksum_structure(medium, self._all) != index.structure:
             raise medium.damaged("its HDF5 structure or attributes, or another program changed it")
         self.remember_identity()
         while True:
@@ -140,7 +142,7 @@ class Format2:
 
     def verify(self) -> None:
         self.observed()
-        for variable in self.variables.values():
+        for variable in self._all.each():
             variable.verify(range(variable.final))
         try:
             sum(map(len, self.state()))

@@ -18,7 +18,7 @@ import numpy as np
 from mcmc_mpi.arrays import Words
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.files import INDEX_MARK
-from mcmc_mpi.storage.chunks import Variable
+from mcmc_mpi.storage.chunks import Variable, Variables
 from mcmc_mpi.storage.layout import FORMAT_VERSION, WORK, Header
 from mcmc_mpi.storage.medium import Damaged, Medium, checksum, running_checksum
 
@@ -39,24 +39,30 @@ class Index:
     size: int
     places: dict[str, list[int]]  # The offset and size of each of `PARTS`.
     observed: dict[str, list[Any]]  # Offset, size, type, shape and checksum.
-    chunk_shapes: list[list[int]]  # Of each variable.
-    offsets: Words  # Of every chunk: variable by variable, and block by block.
+    warmup: int  # The draws per chain that count as warm-up. They never change.
+    chunk_shapes: list[list[int]]  # Of each variable, and then of each in warm-up.
+    table: Words  # `Variables.tables`, end to end.
     structure: int = 0  # The checksum of all bytes that lie in none of the above.
 
-    def variables(self, medium: Medium) -> dict[str, Variable]:
-        header, variables, start = self.header, {}, 0
-        for (name, shape), chunk in zip(header.variables.items(), self.chunk_shapes, strict=True):
-            variable = Variable(medium, name, (header.chains, self.capacity, *shape), tuple(chunk))
-            table = variable.offsets
-            variable.offsets = self.offsets[start : start + table.size].reshape(table.shape)
-            variables[name], start = variable, start + table.size
-        return variables
+    def variables(self, medium: Medium) -> Variables:
+        header, found = self.header, Variables({}, {})
+        chunks, rest = iter(self.chunk_shapes), self.table
+        for group, draws in zip(found, (self.capacity, self.warmup), strict=True):
+            for name, shape in header.variables.items() if draws else ():
+                whole = header.chains, draws, *shape
+                group[name] = Variable(medium, name, whole, tuple(next(chunks)))
+        for part in found.tables():
+            part[...], rest = rest[: part.size].reshape(part.shape), rest[part.size :]
+        for variable in found.warmup.values():
+            variable.final, variable.label = self.warmup, "warm-up draws"
+        return found
 
-    def checksum_structure(self, medium: Medium, variables: dict[str, Variable]) -> int:
-        counts = [variable.offsets.size for variable in variables.values()]
+    def checksum_structure(self, medium: Medium, variables: Variables) -> int:
+        offsets = [variable.offsets.ravel() for variable in variables.each()]
+        counts, starts = list(map(len, offsets)), np.concatenate(offsets).astype(np.int64)
         sizes = np.repeat([8 * math.prod(chunk) for chunk in self.chunk_shapes], counts)
         others = [place[:2] for place in (*self.places.values(), *self.observed.values())]
-        taken = np.vstack([np.column_stack([self.offsets.astype(np.int64), sizes]), others])
+        taken = np.vstack([np.column_stack([starts, sizes]), others])
         taken = taken[np.argsort(taken[:, 0])]
         gaps = np.column_stack([np.append(0, taken.sum(axis=1)), np.append(taken[:, 0], self.size)])
         running = running_checksum()
@@ -68,11 +74,11 @@ class Index:
     def encode(self) -> bytes:
         fields = vars(self) | {
             "header": dataclasses.asdict(self.header),
-            "offsets": len(self.offsets),
+            "table": len(self.table),
         }
         text = json.dumps({"format": FORMAT_VERSION, **fields}).encode()
         size = self.places["index"][1]
-        whole = PREAMBLE.pack(INDEX_MARK, 0, size, len(text)) + text + self.offsets.tobytes()
+        whole = PREAMBLE.pack(INDEX_MARK, 0, size, len(text)) + text + self.table.tobytes()
         assert len(whole) <= size
         checked = whole.ljust(size, b"\0")[_CHECKED_FROM:]
         return INDEX_MARK + struct.pack("<Q", checksum(checked)) + checked
@@ -86,8 +92,8 @@ class Index:
                 fields = json.loads(whole[PREAMBLE.size :][:length].tobytes())
                 check_format(fields.pop("format"), medium)
                 fields["header"] = Header(**fields["header"])
-                fields["offsets"] = np.frombuffer(
-                    whole.data, "<u8", fields["offsets"], PREAMBLE.size + length
+                fields["table"] = np.frombuffer(
+                    whole.data, "<u8", fields["table"], PREAMBLE.size + length
                 )
                 index = cls(**fields)
                 if any(index.places[name][0] == offset for name in COPIES):

@@ -22,6 +22,7 @@ FORMAT_VERSION = 2
 LOG_DENSITY = "\0lp"  # A name that no quantity of a model can have.
 WORK = ("rank_seconds", "rank_steps", "rank_calls", "chain_seconds", "chain_last_rank")
 CHUNK_VALUES = 2**15
+WARMUP = "warmup_"  # ArviZ's prefix for groups. Here: draws from before the sampler learned again.
 
 
 @dataclass
@@ -99,8 +100,8 @@ def stored_name(name: str) -> str:
     return name.replace("/", "\N{DIVISION SLASH}")
 
 
-def dataset_path(name: str) -> str:
-    return "sample_stats/lp" if name == LOG_DENSITY else f"posterior/{stored_name(name)}"
+def dataset_path(name: str, prefix: str = "") -> str:
+    return prefix + ("sample_stats/lp" if name == LOG_DENSITY else f"posterior/{stored_name(name)}")
 
 
 def block_length(draw_bytes: int) -> int:
@@ -112,14 +113,14 @@ def _power_of_two(at_most: int) -> int:
     return 1 << (max(1, at_most).bit_length() - 1)
 
 
-def lay_out(file: h5py.File, header: Header, observed: Arrays, capacity: int) -> None:
+def lay_out(file: h5py.File, header: Header, observed: Arrays, capacity: int, warmup: int) -> None:
     """Create all but the draws.
 
     What a recovery needs comes first, so that a file which is cut short loses only draws.
     """
     file.attrs["mcmc_mpi_format"] = FORMAT_VERSION
     scales = Scales()
-    _lay_out_run(file.create_group("run"), scales, header, observed, capacity)
+    _lay_out_run(file.create_group("run"), scales, header, observed, capacity, warmup)
     for name, values in observed.items():
         group = file.require_group("observed_data")
         dataset = group.create_dataset(stored_name(name), data=values)
@@ -127,18 +128,20 @@ def lay_out(file: h5py.File, header: Header, observed: Arrays, capacity: int) ->
     scales.finish()
 
 
-def lay_out_draws(file: h5py.File, header: Header, capacity: int, poll: Callable[[], None]) -> None:
+def lay_out_draws(
+    file: h5py.File, header: Header, capacity: int, poll: Callable[[], None], prefix: str = ""
+) -> None:
     """Their chunks are left for the caller to add."""
     scales, sizes = Scales(), {"chain": header.chains, "draw": capacity}
     for title in "posterior", "sample_stats":
-        group = file.create_group(title, track_order=True)
+        group = file.create_group(prefix + title, track_order=True)
         group.attrs["inference_library"] = "mcmc_mpi"
         shared = [scales.numbered(group, *dimension) for dimension in sizes.items()]
         for name, shape in header.variables.items():
             if dataset_path(name).startswith(title):
                 poll()
                 dataset = file.create_dataset(
-                    dataset_path(name),
+                    dataset_path(name, prefix),
                     (*sizes.values(), *shape),
                     "<f8",
                     chunks=chunk_shape(header, name, capacity),
@@ -149,7 +152,7 @@ def lay_out_draws(file: h5py.File, header: Header, capacity: int, poll: Callable
 
 
 def _lay_out_run(
-    run: h5py.Group, scales: Scales, header: Header, observed: Arrays, capacity: int
+    run: h5py.Group, scales: Scales, header: Header, observed: Arrays, capacity: int, warmup: int
 ) -> None:
     grids = chunk_grids(header, capacity)
     chunks, in_a_block = sum(map(math.prod, grids)), sum(math.prod(g) // g[1] for g in grids)
@@ -157,6 +160,8 @@ def _lay_out_run(
     # Room for the header and for a line on each variable and each observed series.
     index_bytes = 4096 + len(text) + 8 * chunks + 16 * sum(map(len, grids))
     index_bytes += sum(len(json.dumps([name, v.shape])) + 100 for name, v in observed.items())
+    if warmup:
+        index_bytes += sum(16 * (math.prod(g) + len(g)) for g in chunk_grids(header, warmup))
 
     def reserve(name: str, shape: tuple[int, ...], kind: str) -> h5py.Dataset:
         early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

@@ -17,6 +17,10 @@ def lost_draws(status: Status) -> int:
     return int(status.position.get("lost_draws", 0))
 
 
+def forget_lost_draws(status: Status) -> None:
+    status.position.pop("lost_draws", None)
+
+
 def note_losses(status: Status) -> None:
     if count := lost_draws(status):
         start = "The run's file was damaged"

@@ -5,7 +5,7 @@ import errno
 import os
 import stat
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mcmc_mpi.arrays import Arrays, Floats
 from mcmc_mpi.errors import InputError, RunError
 from mcmc_mpi.files import INDEX_MARK, MARKED_BYTES, RUN_MARKS
-from mcmc_mpi.storage.content import Content
+from mcmc_mpi.storage.content import Content, Draws
 from mcmc_mpi.storage.format1 import Format1
 from mcmc_mpi.storage.format2 import Format2
 from mcmc_mpi.storage.index import Index, check_format
@@ -40,7 +40,7 @@ class Stored:
         self.settings, self.versions, self.chains = header.settings, header.versions, header.chains
         self.status, self.capacity = status or content.status, content.capacity
         self.origin = content.origin
-        self._verified = False
+        self._verified, self._warmup_length = False, content.warmup.length
         self._way_back: tuple[Path, int, bytes] | None = None
 
     @classmethod
@@ -112,6 +112,13 @@ class Stored:
         return self.status.draws
 
     @property
+    def warmup(self) -> Draws:
+        return Draws(
+            self._warmup_length,
+            lambda name, wanted: self._using(lambda content: content.warmup.read(name, wanted)),
+        )
+
+    @property
     def observed(self) -> Arrays:
         return self._using(lambda content: content.observed())
 
@@ -135,15 +142,25 @@ class Stored:
 
     def read(self, name: str, draws: slice = _ALL, part: Any = ..., chains: slice = _ALL) -> Floats:
         """(chain, draw, ...). `part` has a slice or an index for some of the further axes."""
+        return self._read(Draws(self.draws, self._read_kept), name, draws, part, chains)
+
+    def read_warmup(self, name: str, part: Any = ...) -> Floats:
+        """As `read`, of the draws that were kept before the sampler learned again."""
+        return self._read(self.warmup, name, _ALL, part, _ALL)
+
+    def _read_kept(self, name: str, wanted: Sequence[range]) -> Floats:
+        return self._using(lambda content: content.read(name, wanted))
+
+    def _read(self, source: Draws, name: str, draws: slice, part: Any, chains: slice) -> Floats:
         self.before_read()
         variable = LOG_DENSITY if name == self.header.log_density_name else name
         shape = self.header.variables[variable]
         parts = () if part is ... else part if isinstance(part, tuple) else (part,)
         parts += (_ALL,) * (len(shape) - len(parts))
         picked = [range(length)[choice] for length, choice in zip(shape, parts, strict=True)]
-        wanted = [range(self.chains)[chains], range(self.draws)[draws]]
+        wanted = [range(self.chains)[chains], range(source.length)[draws]]
         wanted += [axis if isinstance(axis, range) else range(axis, axis + 1) for axis in picked]
-        values = self._using(lambda content: content.read(variable, wanted))
+        values = source.read(variable, wanted)
         return values[(_ALL, _ALL, *(_ALL if isinstance(axis, range) else 0 for axis in picked))]
 
 

@@ -1,22 +1,21 @@
 """Copies the sound part of a damaged file to a new one."""
 
 import contextlib
-import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from mcmc_mpi.arrays import Arrays, Floats, Ints
+from mcmc_mpi.arrays import Arrays, Ints
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.storage import losses
-from mcmc_mpi.storage.content import Checkpoint, Content
+from mcmc_mpi.storage.content import Checkpoint, Content, Draws, joined
 from mcmc_mpi.storage.format1 import Format1
 from mcmc_mpi.storage.format2 import Format2
 from mcmc_mpi.storage.index import Index
-from mcmc_mpi.storage.layout import chunk_shape
+from mcmc_mpi.storage.layout import Header, chunk_shape
 from mcmc_mpi.storage.medium import Damaged, Medium
 from mcmc_mpi.storage.reader import open_stream, open_unchecked, reading
 from mcmc_mpi.storage.writer import Writer
@@ -34,6 +33,7 @@ class Recovery:
     resumable: bool
     checked: bool  # Whether the file had checksums to go by.
     lost_observed: list[str] = field(default_factory=list)
+    lost_warmup_draws: int = 0
 
     def __str__(self) -> str:
         total = self.draws + self.lost_draws
@@ -43,6 +43,10 @@ class Recovery:
         if self.lost_observed:
             lines.append(
                 f"The observed data of {', '.join(map(repr, self.lost_observed))} is lost."
+            )
+        if self.lost_warmup_draws:
+            lines.append(
+                f"Of the stored warm-up, {self.lost_warmup_draws:,} draws a chain are lost."
             )
         if self.resumable:
             lines.append("To go on, give it as the --output of the run's own command.")
@@ -111,22 +115,34 @@ def _has_state(content: Content) -> bool:
     return sound and not losses.state_is_lost(content.status)
 
 
-def _sound_draws(content: Format1 | Format2, resumable: bool) -> list[range]:
-    """With those that only some chains have, if a resume can use them."""
-    header, stored, bad = content.header, content.status.draws, set()
+def _sound_spans(header: Header, draws: Draws, capacity: int) -> list[range]:
+    stored, bad = draws.length, set()
     for name, shape in header.variables.items():
-        length = chunk_shape(header, name, content.capacity)[1]
+        length = chunk_shape(header, name, capacity)[1]
         for start in range(0, stored, length):
             block = range(stored)[start : start + length]
-            if not _is_sound(content.read, name, [range(header.chains), block, *map(range, shape)]):
+            if not _is_sound(draws.read, name, [range(header.chains), block, *map(range, shape)]):
                 bad.add((block.start, block.stop))
     spans, start = [], 0
     for first, stop in [*sorted(bad), (stored, stored)]:
         spans.append(range(start, first))
         start = max(start, stop)
+    return spans
+
+
+def _sound_draws(content: Format1 | Format2, resumable: bool) -> Draws:
+    """With those that only some chains have, if a resume can use them."""
+    stored = content.status.draws
+    spans = _sound_spans(content.header, Draws(stored, content.read), content.capacity)
     if resumable and _is_sound(content.verify_ahead):
         spans.append(range(stored, int(content.kept().max())))
-    return [span for span in spans if span]
+    return joined([(content.read, span) for span in spans])
+
+
+def _sound_warmup(content: Content) -> Draws:
+    draws = content.warmup
+    spans = _sound_spans(content.header, draws, max(1, draws.length))
+    return joined([(draws.read, span) for span in spans])
 
 
 def _sound_observed(content: Format1 | Format2) -> tuple[Arrays, list[str]]:
@@ -142,8 +158,7 @@ def _sound_observed(content: Format1 | Format2) -> tuple[Arrays, list[str]]:
 def _copy(content: Format1 | Format2, target: Path) -> Recovery:
     header, status, stored = content.header, content.status, content.status.draws
     resumable = _has_state(content)
-    spans = _sound_draws(content, resumable)
-    sound = sum(map(len, spans))
+    (sound, read), warmup = _sound_draws(content, resumable), _sound_warmup(content)
     kept: Ints = np.full(header.chains, stored)
     # The chains go on from where they are, so each must give up the same number of draws.
     if resumable and sound >= np.ptp(content.kept()):
@@ -155,28 +170,16 @@ def _copy(content: Format1 | Format2, target: Path) -> Recovery:
     losses.lose_draws(status, lost, header.settings["thin"])
     kept = kept - lost
     status.draws = int(kept.min())
-
-    def read(name: str, wanted: Sequence[range]) -> Floats:
-        chains, draws, *rest = wanted
-        return np.concatenate(
-            [content.read(name, [chains, part, *rest]) for part in _among(spans, draws)], axis=1
-        )
-
     observed, lost_observed = _sound_observed(content)
     state = content.state() if resumable else _zeros(header.state_bytes)
     checkpoint = Checkpoint(status, state, content.work() if resumable else {}, kept)
     with contextlib.closing(Writer(target, header, observed)) as writer:
-        writer.rebuild(max(1, sound), checkpoint, lambda: None, read)
+        writer.rebuild(max(1, sound), checkpoint, lambda: None, read, warmup=warmup)
     checked = isinstance(content, Format2)
     path = writer.path or target
-    return Recovery(path, status.draws, stored - status.draws, resumable, checked, lost_observed)
-
-
-def _among(spans: list[range], draws: range) -> Iterator[range]:
-    """The old places of the new file's draws."""
-    for span, before in zip(spans, itertools.accumulate(map(len, spans), initial=0), strict=False):
-        if part := span[max(0, draws.start - before) : max(0, draws.stop - before)]:
-            yield part
+    found = Recovery(path, status.draws, stored - status.draws, resumable, checked, lost_observed)
+    found.lost_warmup_draws = content.warmup.length - warmup.length
+    return found
 
 
 def _zeros(size: int) -> Iterator[bytes]:

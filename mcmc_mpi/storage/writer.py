@@ -17,8 +17,9 @@ from mcmc_mpi.arrays import Arrays, Floats
 from mcmc_mpi.errors import InputError, RunError
 from mcmc_mpi.storage import building
 from mcmc_mpi.storage.building import file_size as file_size
+from mcmc_mpi.storage.chunks import Variables
+from mcmc_mpi.storage.content import NO_DRAWS, Content, Draws, Read, joined
 from mcmc_mpi.storage.content import Checkpoint as Checkpoint
-from mcmc_mpi.storage.content import Content, Read
 from mcmc_mpi.storage.format2 import Format2
 from mcmc_mpi.storage.layout import Header, lay_out, lay_out_draws
 from mcmc_mpi.storage.lock import claim_on
@@ -186,6 +187,13 @@ class Writer:
             lambda name, wanted: columns[name][:, wanted[1].start : wanted[1].stop],
         )
 
+    def set_aside(self, draws: int, checkpoint: Checkpoint, poll: Callable[[], None]) -> None:
+        """Rebuild the file with its first `draws`, which are all, added to those of warm-up."""
+        old, parts = self._content, []
+        if old is not None:
+            parts = [(old.warmup.read, range(old.warmup.length)), (old.read, range(draws))]
+        self.rebuild(1, checkpoint, poll, warmup=joined(parts))
+
     def rebuild(
         self,
         capacity: int,
@@ -193,11 +201,12 @@ class Writer:
         poll: Callable[[], None],
         source: Read | None = None,
         header: Header | None = None,
+        warmup: Draws | None = None,
     ) -> None:
         """Replace the file, in one step, by one with room for `capacity` draws per chain.
 
         `poll` is called often and may raise, which leaves the old file as it was. The draws come
-        from `source`, or else from the old file.
+        from `source` and `warmup`, or else from the old file.
         """
         old = self._content
         if isinstance(old, Format2):
@@ -205,13 +214,17 @@ class Writer:
         origin = secrets.token_hex(8) if old is None else old.origin
         header = header or (self.header if self._claim else self.header.without_state())
         source = source or (old.read if old else None)
+        warmup = warmup or (old.warmup if old else NO_DRAWS)
         kept = checkpoint.draws_by_chain(header.chains)
-        with self._reporting(), self._new_stream(capacity) as stream:
+        with self._reporting(), self._new_stream(capacity + warmup.length) as stream:
             medium = Medium(stream, self.path)
             with _through_hdf5(stream) as file:
-                lay_out(file, header, self._observed, capacity)
+                lay_out(file, header, self._observed, capacity, warmup.length)
                 lay_out_draws(file, header, capacity, poll)
-                variables = building.add_draws(file, medium, header, source, kept, poll)
+                variables = Variables(
+                    building.add_draws(file, medium, header, source, kept, poll),
+                    building.add_warmup(file, medium, header, warmup, poll),
+                )
                 index = building.make_index(file, header, self._observed, variables, origin)
             new = building.finish(medium, index, variables, checkpoint)
         self._close_content()
@@ -279,7 +292,7 @@ def image(stored: Stored) -> bytes:
 
     with contextlib.closing(Writer(None, stored.header, stored.observed)) as writer:
         checkpoint = Checkpoint(stored.status, b"", stored.work)
-        writer.rebuild(max(1, stored.draws), checkpoint, lambda: None, read)
+        writer.rebuild(max(1, stored.draws), checkpoint, lambda: None, read, warmup=stored.warmup)
         stream = writer._current().medium.stream
     assert isinstance(stream, io.BytesIO)
     return stream.getvalue()

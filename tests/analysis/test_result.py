@@ -144,7 +144,7 @@ def test_plot_writes_one_file_with_every_panel(tmp_path):
     assert np.abs(edges[:, 1] - edges[:, 0]).mean() == pytest.approx(1.645, abs=0.05)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 30), (300, 4)])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (2, 30), (300, 4)])
 def test_plot_takes_odd_runs_and_names(tmp_path, shape):
     run = stored_run({r"$\bad{$": RANDOM.normal(size=shape), "still": np.zeros(shape)})
     mm.Result(run).plot(tmp_path / "fit.svg")

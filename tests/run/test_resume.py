@@ -175,10 +175,10 @@ def test_a_requeued_job_resumes_its_own_file_despite_overwrite(path, monkeypatch
 
 
 def test_a_full_disk_is_a_resumable_error(path, monkeypatch):
-    def lay_out(file, header, observed, capacity):
+    def lay_out(file, header, observed, capacity, warmup):
         if capacity > 100:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        layout.lay_out(file, header, observed, capacity)
+        layout.lay_out(file, header, observed, capacity, warmup)
 
     options = SHORT | {"draws": 400}
     with monkeypatch.context() as patch:
