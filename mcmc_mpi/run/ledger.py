@@ -272,4 +272,6 @@ class Ledger:
         checkpoint = Checkpoint(status, self.state.named_arrays().values(), self._work)
         self.writer.set_aside(self._written, checkpoint, poll)
         relearning.return_to_warmup(self.status)
-        self._written, self._unsaved = 0, True
+        self._written = 0
+        if self.writer.path is not None:
+            self.save()  # With the sampler's outlook.

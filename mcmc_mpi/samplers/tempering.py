@@ -68,17 +68,14 @@ class Tempering(MixtureSampler):
         return LadderWarmUp(self.problem, state, step).adapt(evaluate)
 
     def outlook(self, state: State) -> Outlook:
-        progress, problem, d = state[LadderProgress], self.problem, self.problem.dimensions
-        growing, rounds = progress.phase == Phase.GROWING, tuning.SEARCH_ROUNDS[d > 5]
-        if growing:  # The rungs to come are unknown, so this forecast rises.
-            steps = max(tuning.LADDER_CALLS(d) / problem.chains, tuning.LADDER_STEPS(d))
-        else:
-            steps = progress.length
-            rounds = max(rounds - progress.rounds, tuning.CALM_ROUNDS - progress.calm_rounds, 1)
-        steps *= (tuning.LADDER_GROWTH ** np.arange(rounds)).sum()
+        progress, problem = state[LadderProgress], self.problem
+        if progress.phase == Phase.GROWING:  # The rungs to come are unknown.
+            return Outlook("growing the ladder", None, None, None)
+        least = tuning.SEARCH_ROUNDS[problem.dimensions > 5]
+        rounds = max(least - progress.rounds, tuning.CALM_ROUNDS - progress.calm_rounds, 1)
+        steps = progress.length * (tuning.LADDER_GROWTH ** np.arange(rounds)).sum()
         calls = steps * problem.chains * Ladder(state, problem.priors).rungs
-        phase = "growing the ladder" if growing else "searching for modes"
-        return Outlook(phase, calls if self.warmup is None else None, None, None)
+        return Outlook("searching for modes", calls if self.warmup is None else None, None, None)
 
     @np.errstate(all="ignore")
     def report(self, state: State, kept_steps: float) -> Report:

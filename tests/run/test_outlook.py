@@ -67,6 +67,19 @@ def test_any_sampler_shows_its_chains_best_point_and_the_time_left(tmp_path):
     assert not mm.load(path).plot(tmp_path / "fit.png").axes
 
 
+@pytest.mark.parametrize("sampler", ["dream", "tempering"])
+def test_an_open_ended_warmup_is_forecast(sampler, monkeypatch):
+    forecasts = []
+
+    def begin_round(watch):
+        status = watch._status
+        forecasts.append(watch._ask(status.evaluations).warmup_calls)
+
+    monkeypatch.setattr("mcmc_mpi.run.watch.Watch.begin_round", begin_round)
+    result = mm.sample(mm.Model(gaussian, BOX), sampler=sampler, draws=1, seed=1, quiet=True)
+    assert 0.5 < np.median([one for one in forecasts if one]) / result.evaluations < 2
+
+
 def test_the_sampler_is_asked_only_for_what_is_shown(monkeypatch, capsys):
     asked, usual = [], Restless.outlook
     monkeypatch.setattr(Restless, "outlook", lambda *a: asked.append(usual(*a)) or asked[-1])

@@ -17,6 +17,7 @@ from mcmc_mpi.samplers.contract import Round
 from mcmc_mpi.storage import building
 from mcmc_mpi.storage.reader import Stored
 from tests.run.restless import BATCH, ENTRY, MODEL, OPTIONS, VISITS, Restless
+from tests.storage import released
 from tests.support import BOX, ROOT, assert_same_run, gaussian, run, stop_every
 
 DRAWS = 60
@@ -100,6 +101,17 @@ def test_extending_gives_the_same_as_one_go(path):
     converged = sample(output=path, draws=None, ess=400)
     assert converged.converged
     assert_same_run(converged, sample(draws=None, ess=400))
+
+
+def test_a_migrated_run_can_learn_again(tmp_path, monkeypatch):
+    monkeypatch.setitem(SAMPLERS, "dream", ENTRY)
+    monkeypatch.setattr(Restless, "unkept", (12,))
+    path = released.unpack(tmp_path, "dream", "finished")
+    old, options = mm.load(path).draws, released.OPTIONS | {"sampler": "dream", "draws": 400}
+    result = mm.sample(released.MODEL, output=path, **options)
+    np.testing.assert_array_equal(result.warmup_draws[:, :40], old)
+    assert result.draws.shape[1] == 400 and np.isfinite(result.draws).all()
+    assert result.summary()["warmup"] > 100 + result.warmup_draws.shape[1]
 
 
 def test_endless_rounds_without_calls_are_saved_and_can_be_stopped(path, monkeypatch):
