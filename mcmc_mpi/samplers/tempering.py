@@ -6,13 +6,14 @@ import numpy as np
 
 from mcmc_mpi.errors import InputError
 from mcmc_mpi.findings import Report
+from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation.edge_checks import EdgeCheck
 from mcmc_mpi.samplers.adaptation.evidence import bridged, importance, share_of
 from mcmc_mpi.samplers.adaptation.ladder import ADDED_COMPONENTS, Ladder
 from mcmc_mpi.samplers.adaptation.ladder_warmup import LadderProgress, LadderWarmUp, Phase, Totals
 from mcmc_mpi.samplers.adaptation.rescue import Arrivals
 from mcmc_mpi.samplers.adaptation.shares import MixtureSampler
-from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
+from mcmc_mpi.samplers.contract import Evaluate, Outlook, Problem, Round, Walkers
 from mcmc_mpi.samplers.density.fitting import most_components
 from mcmc_mpi.samplers.engine import chains_lift, held_trail, total_scores
 from mcmc_mpi.samplers.state import State
@@ -68,6 +69,16 @@ class Tempering(MixtureSampler):
         if state[LadderProgress].phase != Phase.GROWING:
             state[EdgeCheck].look(self.problem, held_trail(state, 0).x, evaluate)
         return LadderWarmUp(self.problem, state, step).adapt(evaluate)
+
+    def outlook(self, state: State) -> Outlook:
+        progress, problem = state[LadderProgress], self.problem
+        if progress.phase == Phase.GROWING:  # The rungs to come are unknown.
+            return Outlook("growing the ladder", None, None, None)
+        least = tuning.SEARCH_ROUNDS[problem.dimensions > 5]
+        rounds = max(least - progress.rounds, tuning.CALM_ROUNDS - progress.calm_rounds, 1)
+        steps = progress.length * (tuning.LADDER_GROWTH ** np.arange(rounds)).sum()
+        calls = steps * problem.chains * Ladder(state, problem.priors).rungs
+        return Outlook("searching for modes", calls if self.warmup is None else None, None, None)
 
     @np.errstate(all="ignore")
     def report(self, state: State, kept_steps: float) -> Report:
