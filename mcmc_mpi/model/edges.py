@@ -55,7 +55,7 @@ def find_edges(
     for bound, inward, mark in (bounds[0], 1, lowest), (bounds[1], -1, highest):
         if math.isinf(bound):
             places.append(origin - inward * max(FARTHEST, _CLEARANCE * scale))
-            wide |= abs(mark - origin) > FARTHEST
+            wide |= bool(finite) and abs(mark - origin) > FARTHEST
             continue
         # A density is worked out from the standardised value, which may be the coarser one.
         blur = _SPACINGS * max(math.ulp(bound), scale * math.ulp((bound - location) / scale))

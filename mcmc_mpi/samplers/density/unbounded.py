@@ -85,7 +85,7 @@ def prior_quantiles(space: Records, priors: Priors, shares: list[float]) -> Floa
     """(share, d), in z. A map may reverse their order."""
     inside = np.nextafter(priors.lower, math.inf), np.nextafter(priors.upper, -math.inf)
     z, below = to_unbounded(space, np.clip(priors.marks(*shares), *inside))[0], np.array(shares)
-    for j in np.flatnonzero(has_edges(space)):
+    for j in np.flatnonzero(has_edges(space)).tolist():
         axis, (low, high) = space[j], priors.wide()[j]
         ends = [(low.mass, below), (high.mass, 1 - below)][:: -1 if axis.kind == BELOW else 1]
         for (mass, beyond), (_, edge, tail) in zip(ends, _tails(axis), strict=True):
