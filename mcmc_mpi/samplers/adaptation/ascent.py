@@ -7,7 +7,7 @@ call at a time and fix their own differences, which noise and walls defeat.
 
 import math
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,10 +18,12 @@ _PROBE = 0.02  # Of a difference: so near that only noise can change the height 
 _GROWTH = 4.0  # Of a basis vector in one iteration, where there is no curvature.
 _LENGTHS, _SHORTER = np.array([0.1, 0.4, 1, 2.5]), np.array([0.02, 0.004, 0.0008])
 _LONGEST = 1.5  # Of a step, in the priors' spreads.
-_NO_GAIN = 0.05  # Nats.
 _PATIENCE = 3
 _UNSEEN = 1e-7  # Nats.
 _MOST_CROSSED = 128  # With more parameters, curvatures across the basis cost too many calls.
+
+
+Found = TypeVar("Found")
 
 
 class Summit(NamedTuple):
@@ -32,20 +34,20 @@ class Summit(NamedTuple):
 
     @property
     def log_mass(self) -> float:
-        scales = np.abs(self.basis).max(axis=1)
+        scales = np.abs(self.basis).max(axis=1, initial=0)
         volume = np.linalg.slogdet(self.basis / scales[:, None])[1] + np.log(scales).sum()
         return float(self.height + volume + len(self.z) / 2 * math.log(math.tau))
 
 
 # It yields its point and (n, d) steps from there, and is sent their heights.
-Ascent: TypeAlias = Generator[tuple[Floats, Floats], Floats, Summit]
+Asking: TypeAlias = Generator[tuple[Floats, Floats], Floats, Found]
 
 
 def side_by_side(
-    ascents: Sequence[Ascent], heights_at: Callable[[Floats, Floats], Floats]
-) -> list[Summit]:
+    ascents: Sequence[Asking[Found]], heights_at: Callable[[Floats, Floats], Floats]
+) -> list[Found]:
     """`heights_at` takes points and the points that they were reached from, all in one batch."""
-    found: dict[int, Summit] = {}
+    found: dict[int, Found] = {}
     asking = {number: next(ascent) for number, ascent in enumerate(ascents)}
     while asking:
         counts = [len(steps) for _, steps in asking.values()]
@@ -61,13 +63,14 @@ def side_by_side(
 
 
 def ascend(
-    start: Summit, spreads: Floats, most_calls: float, is_known: Callable[[Floats, float], bool]
-) -> Ascent:
+    start: Summit, spreads: Floats, most_calls: float, is_known: Callable[[Floats, float], bool],
+    tolerance: float = 0.05,
+) -> Asking[Summit]:
     """`spreads` limit a step in each coordinate. It gives up once it `is_known` where it leads."""
     (z, height, basis, _), d = start, len(start.z)
     width, noise, calls, idle, iteration = 1.0, 0.0, 0, 0, 0
     last: tuple[Floats, Floats] | None = None  # The step and the slopes before it, in the basis.
-    heaviest, crossing = start._replace(height=-math.inf), max(2, d // 4)
+    heaviest, crossing = start._replace(height=-math.inf), _crossing(d)
     while True:
         iteration += 1
         crossed = d <= _MOST_CROSSED and iteration % crossing == 0
@@ -97,7 +100,7 @@ def ascend(
             steps = lengths[:, None] * step
             along = (yield z, steps @ basis.T) - height
             stencil, rises = np.vstack([stencil, steps]), np.append(rises, along)
-            if along.max() > 0 or hope < _NO_GAIN:
+            if along.max() > 0 or hope < tolerance:
                 break
         calls, best, gain, last = calls + len(rises), stencil[rises.argmax()], rises.max(), None
         if gain > 0:
@@ -107,8 +110,8 @@ def ascend(
             width /= _GROWTH
         width = max(width, _NARROWEST, math.sqrt(8 * noise))
 
-        idle = 0 if gain > _NO_GAIN + noise else idle + 1
-        is_top = bool(idle and is_calm and hope < (_NO_GAIN + noise) * d)
+        idle = 0 if gain > tolerance + noise else idle + 1
+        is_top = bool(idle and is_calm and hope < tolerance + (0.05 + noise) * d)
         summit = Summit(z, height, basis, is_top)
         if crossed and hope < 4 * d and not here.log_mass < heaviest.log_mass:
             heaviest = here
@@ -118,6 +121,16 @@ def ascend(
         is_stuck = idle >= _PATIENCE and (scales.min() > 1 / _GROWTH or idle > 8 * _PATIENCE)
         if is_top or is_stuck or calls > most_calls or is_known(z, height):
             return summit
+
+
+def iteration_calls(d: int) -> float:
+    """On average."""
+    return 2 * d + 1 + len(_LENGTHS) + d * (d - 1) / 2 / _crossing(d)
+
+
+def _crossing(d: int) -> int:
+    """Curvatures across the basis are measured so seldom that they take half of the calls."""
+    return max(2, d // 4)
 
 
 def _stencil(d: int, crossed: bool) -> Floats:

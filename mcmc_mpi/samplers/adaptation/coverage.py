@@ -16,7 +16,7 @@ from mcmc_mpi.samplers.tracks import Tracks
 HEAVY_TAIL = 0.7  # Pareto shape (Vehtari and others, 2024).
 _UNEVEN = 0.1  # With a larger share of effective proposals, no ratio is large enough to matter.
 _LONGEST_SHARE = 0.12  # Of the squared waits, which make up the Monte Carlo variance.
-_SURPRISE = 2.0  # Nats over the usual ratio of target to proposal,
+_SURPRISE = 2.3  # Nats over the usual ratio of target to proposal,
 _SURPRISE_SPREADS = 3.5  # and so many of its standard deviations.
 
 

@@ -3,6 +3,7 @@
 It works in the priors' own maps, whichever ones the chains have come to use.
 """
 
+import functools
 import itertools
 import math
 from typing import Annotated, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Bools, Floats, Ints
 from mcmc_mpi.samplers import tuning
+from mcmc_mpi.samplers.adaptation import profiles
 from mcmc_mpi.samplers.adaptation.ascent import Summit, ascend, side_by_side
 from mcmc_mpi.samplers.adaptation.trend import above_trend
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Values
@@ -53,6 +55,19 @@ class Peak(Record):
     is_new: bool  # The chains have yet to hear of it.
 
 
+class Beads(NamedTuple):
+    z: Annotated[Floats, "peak", "d"]
+    heights: Annotated[Floats, "peak"]
+    bases: Annotated[Floats, "peak", "d", "d"]
+
+    def store(self, beads):
+        for k, one in enumerate(beads):
+            self.z[k], self.heights[k], self.bases[k] = one[:3]
+
+    def summits(self):
+        return [Summit(z.copy(), h, b.copy()) for z, h, b in zip(*self) if b.any()]
+
+
 class Explored(NamedTuple):
     effort: Effort
     space: Annotated[Records, unbounded.Axis, "d"]
@@ -63,6 +78,7 @@ class Explored(NamedTuple):
     peaks: Annotated[Records, Peak, "peak"]
     z: Annotated[Floats, "peak", "d"]
     bases: Annotated[Floats, "peak", "d", "d"]
+    beads: Beads
 
 
 def exploration_sizes(d: int) -> dict[str, int]:
@@ -147,7 +163,7 @@ class Explorer:
     def is_rugged(self) -> bool:
         """Whether the calls ran out before several climbs had led to the heaviest peak."""
         hits = self._known.peaks.hits[0]
-        return bool(not hits or (self._is_spent() and hits < tuning.AGREEING_CLIMBS))
+        return bool(not hits or (self._is_spent() and hits < tuning.AGREEING_CLIMBS and self.effort.climbs >= tuning.RUGGED_CLIMBS))
 
     def survey(self, count: float, evaluate: Evaluate) -> None:
         """From the priors, from their middle, and around the heaviest peak."""
@@ -219,7 +235,7 @@ class Explorer:
 
     def climb(self, count: int, evaluate: Evaluate, *, only_odd: bool = False) -> int:
         """From at most so many spots that have not been tried. Returns how many there were."""
-        known, priors, effort = self._known, self._problem.priors, self.effort
+        known, effort = self._known, self.effort
         spots, summits = known.spots[: effort.stored], self.summits()
         z, log_jacobian = unbounded.to_unbounded(self.space, known.x[: effort.stored])
         heights = spots.log_prior + spots.log_likelihood + log_jacobian
@@ -228,13 +244,6 @@ class Explorer:
         summits = [one for one in summits if one.is_top]
         tops, top_heights = summits and normals_at(summits), [one.height for one in summits]
 
-        def heights_at(z: Floats, origins: Floats) -> Floats:
-            x, log_jacobian = unbounded.from_unbounded(self.space, z, origins)
-            values = evaluate(x)
-            effort.calls += len(x)
-            found = values.log_prior + values.log_likelihood + log_jacobian
-            return np.where(found < math.inf, found, -math.inf)
-
         def is_known(z: Floats, height: float) -> bool:
             if not tops:
                 return False
@@ -242,16 +251,42 @@ class Explorer:
             return bool((near & (np.abs(np.subtract(height, top_heights)) < _SAME(self._d))).any())
 
         basis = np.diag(_FIRST_BASIS * self.spreads)
-        limits = np.where(self.space.kind != unbounded.IDENTITY, np.maximum(self.spreads, 1), 1e60)
-        limits = np.where(priors.proper & (limits == 1e60), np.maximum(priors.widths(), 1e-300), limits)
+        limits = self._limits()
         ascents = [
             ascend(Summit(z[k], heights[k], basis), limits, tuning.CLIMB_CALLS(self._d), is_known)
             for k in chosen
         ]
-        for summit in side_by_side(ascents, heights_at):
+        for summit in side_by_side(ascents, functools.partial(self._heights_at, evaluate)):
             self._enter(summit)
         effort.climbs += len(chosen)
         return len(chosen)
+
+    def _heights_at(self, evaluate: Evaluate, z: Floats, origins: Floats) -> Floats:
+        x, log_jacobian = unbounded.from_unbounded(self.space, z, origins)
+        values = evaluate(x)
+        self.effort.calls += len(x)
+        found = values.log_prior + values.log_likelihood + log_jacobian
+        return np.where(found < math.inf, found, -math.inf)
+
+    def _limits(self) -> Floats:
+        """Of a climb's steps."""
+        priors = self._problem.priors
+        plain = np.where(priors.proper, priors.widths(), 1e60)
+        return np.where(self.space.kind == unbounded.IDENTITY, plain, np.maximum(self.spreads, 1))
+
+    def trace(self, x: Floats, weights: Floats, level: float, evaluate: Evaluate) -> None:
+        """The profiles that leave these draws."""
+        known, before = self._known, self.effort.calls
+        starts = profiles.edges(unbounded.to_unbounded(self.space, x)[0], weights)
+        beads = profiles.trace(starts, level, self._limits(), functools.partial(self._heights_at, evaluate))
+        beads = sorted([*beads, *self.beads()], key=lambda one: -one.log_mass)[: len(known.beads.z)]
+        known.beads.store(beads)
+        import os
+        if os.environ.get("V"): print("   traced", self.effort.calls - before, len(beads))
+        self.effort.calls = before  # They are no part of the search for peaks.
+
+    def beads(self) -> list[Summit]:
+        return self._known.beads.summits()
 
     def _promising(self, z: Floats, heights: Floats, summits: list[Summit], count: int, only_odd: bool) -> Ints:
         """In turn: the most above the trend, the highest, and the highest for their distance."""

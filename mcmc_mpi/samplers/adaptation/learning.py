@@ -175,7 +175,9 @@ class Learner:
         proposal, warped = defended(self.mixture, learning=learning, outer=True), 0
         share = self._share(learning=learning) * self.standing.exists
         if peaks is not None:
-            proposal = proposal.joined(peaks, min(0.5, tuning.LOST_PEAKS / (1 - share)))
+            lost = tuning.LOST_PEAKS[learning]
+            proposal = proposal.joined(peaks, lost / (1 - share + lost * share))
+            share *= 1 - lost
         if self.standing.exists:
             around = around_normal(self._d, self._caution(learning=learning))
             proposal, warped = proposal.joined(around, share), len(around.weights)

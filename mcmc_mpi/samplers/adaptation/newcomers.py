@@ -10,7 +10,7 @@ from mcmc_mpi.samplers.adaptation.learning import Learner
 from mcmc_mpi.samplers.adaptation.memory import Memory
 from mcmc_mpi.samplers.contract import Evaluate, Walkers
 from mcmc_mpi.samplers.density import maps
-from mcmc_mpi.samplers.density.fitting import most_components
+from mcmc_mpi.samplers.density.fitting import LOST_COMPONENTS, most_components
 from mcmc_mpi.samplers.density.importance import normalised
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.unbounded import from_unbounded
@@ -42,12 +42,15 @@ class Newcomers:
             if max(one.log_mass - heaviest.log_mass, one.height - heaviest.height - lightest / 2)
             > total - lightest
         ]
-        if not (summits and self._rounds.last):
-            return summits
+        return self.uncovered(summits) if self._rounds.last else summits
+
+    def uncovered(self, summits: list[Summit]) -> list[Summit]:
+        if not summits:
+            return []
         z = np.array([one.z for one in summits])
         x, log_jacobian = from_unbounded(self._explorer.space, z, z)
         ratios = [one.height for one in summits] - log_jacobian - self._learner.log_proposal(x)
-        return [one for one, ratio in zip(summits, ratios, strict=True) if ratio > level + tuning.THIN]
+        return [one for one, ratio in zip(summits, ratios, strict=True) if ratio > self._rounds.level + tuning.THIN]
 
     def mixture(self, summits: list[Summit]) -> Mixture:
         weights = normalised(_TRUST * np.array([one.log_mass for one in summits])) + 1e-3
@@ -72,6 +75,16 @@ class Newcomers:
             learner.emulate_peak(peaks, 0.7 * mixture.weights[0])
         if len(chains):
             self._send(chains, peaks, evaluate)
+
+    def lost(self) -> Mixture | None:
+        """The peaks and the beads that matter, and that the fits leave out."""
+        if not self._rounds.last:
+            return None
+        summits = self.lacking(self.heavy(), tuning.LIGHT) + self.uncovered(self._explorer.beads())
+        most = min(LOST_COMPONENTS, most_components(self._d))
+        import os
+        if os.environ.get("V") and summits: print("   lost", len(summits), [round(s.log_mass - self._rounds.level) for s in summits])
+        return self.mixture(summits[:most]) if summits else None
 
     def heavy(self) -> list[Summit]:
         """The peaks that may hold a share of the mass."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.model.edges import FARTHEST
+from mcmc_mpi.samplers.adaptation.trend import quadratic_errors
 from mcmc_mpi.samplers.contract import Walkers
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.unbounded import ABOVE, BELOW, SINH, has_edges
@@ -33,6 +34,12 @@ def spans_all_scales(x: Floats, weights: Floats) -> bool:
     options: dict[str, Any] = {"axis": 0, "weights": weights, "method": "inverted_cdf"}
     gaps = np.quantile(np.abs(x - np.quantile(x, 0.5, **options)), [0.25, 0.5, 0.75], **options)
     return bool((gaps[1:] > _WIDER_THAN_CAUCHY * gaps[:-1]).all(axis=0).any())
+
+
+def normal_error(z: Floats, heights: Floats, weights: Floats) -> float:
+    """How far the log densities at weighted draws are from any quadratic, in nats."""
+    errors = quadratic_errors(z, heights, weights)
+    return float(np.sqrt(weights @ errors**2 / weights.sum()))
 
 
 def middle(values: Floats, weights: Floats, share: float = 0.5) -> float:

@@ -23,7 +23,7 @@ from mcmc_mpi.samplers.adaptation.rescue import rescue
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
 from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.fences import set_fences
-from mcmc_mpi.samplers.density.fitting import LOST_COMPONENTS, most_components
+from mcmc_mpi.samplers.density.unbounded import to_unbounded
 from mcmc_mpi.samplers.density.warp import MOST_WARPED
 from mcmc_mpi.samplers.engine import begin_round, chains_lift, held_trail, total_scores
 from mcmc_mpi.samplers.state import Record, State
@@ -47,6 +47,7 @@ class Progress(Record):
     rate: float  # Independent draws a call, in the last round.
     search_calls: float  # That had been made when the kept rounds began.
     relearnings: int
+    traced: bool
 
 
 class Doubts(Record):
@@ -154,7 +155,28 @@ class WarmUp:
             self._refit()
         if not self.progress.searched:
             return Phase.SEARCHING
-        return Phase.FITTING if self._welcome(evaluate) or not settled else Phase.SAMPLING
+        if self._welcome(evaluate):
+            return Phase.FITTING
+        is_due = settled or self.progress.fitting_draws > 3 * tuning.ENOUGH_DRAWS(self.d)
+        if is_due and not self.progress.traced and self._trace(evaluate):
+            return Phase.FITTING
+        return Phase.SAMPLING if settled else Phase.FITTING
+
+    def _trace(self, evaluate: Evaluate) -> bool:
+        """True if profiles show mass that the proposal lacks."""
+        seen, weights = self.memory.pool(1).thinned(shapes.POINTS, self.generator)
+        z, log_jacobian = to_unbounded(self.recipe.space, seen.x)
+        self.progress.traced = True
+        error = shapes.normal_error(z, seen.log_target(1) + log_jacobian, weights)
+        import os
+        if os.environ.get("V"): print("   normal error", error)
+        if self.d > tuning.SEARCH_DIMENSIONS or not error > tuning.NEARLY_NORMAL:
+            return False
+        self.explorer.trace(seen.x, weights, self.memory.rounds.level, evaluate)
+        beads = [one for one in self.explorer.beads() if one.log_mass > self.memory.rounds.level - tuning.LIGHT]
+        if found := bool(self.newcomers.uncovered(beads)):
+            self.progress.calm_calls = self.progress.fitting_draws = 0
+        return found
 
     def _rate(self) -> float:
         """Independent draws a call."""
@@ -195,6 +217,7 @@ class WarmUp:
     def _start_fitting_again(self) -> None:
         progress = self.progress
         progress.fitting_draws = progress.fitting_calls = progress.calm_calls = progress.rate = 0
+        progress.traced = False
 
     def _refit(self) -> None:
         self.recipe.shares[0] = shares.share_by_progress(self.scores, learning=True)
@@ -251,8 +274,7 @@ class WarmUp:
         if goes_on:  # With the same kernel and the same sums.
             span.first, span.length = self.step, 2 * span.length
             return Round(int(span.length), keep=True)
-        lost = self.newcomers.lacking(self.newcomers.heavy(), tuning.LIGHT) if self.beta == 1 else []
-        peaks = self.newcomers.mixture(lost[: min(LOST_COMPONENTS, most_components(self.d))]) if lost and self.memory.rounds.last else None
+        peaks = self.newcomers.lost() if self.beta == 1 else None
         self.learner.publish(learning=not done, peaks=peaks)
         set_fences(self.recipe.space, self.problem.priors, self.memory.body)
         span.block = span.block if done else 1  # Warm-up needs its local steps to explore.

@@ -1,0 +1,109 @@
+"""Looks beyond the edge of the draws, by following each parameter's profile outwards.
+
+Chains and a proposal that learns from them can stop short of a curved tail or a neck together, and
+nothing in the draws shows it. So one parameter is pushed on, step by step, while climbs keep the
+others on the ridge, until no mass is left. Each step leaves a bead: the normal that fits there.
+"""
+
+import math
+from collections.abc import Callable, Generator
+from typing import NamedTuple
+
+import numpy as np
+
+from mcmc_mpi.arrays import Floats
+from mcmc_mpi.samplers.adaptation.ascent import Summit, ascend, iteration_calls, side_by_side
+from mcmc_mpi.samplers.density.mixture import factor_of
+
+_MOST_PARAMETERS = 12
+_OUTER = 0.15  # The share of the draws whose shape starts a profile.
+_MOST_STEPS, _MOST_ITERATIONS = 30, 7
+_TOLERANCE = 0.7  # Nats, within which a climb is on the ridge.
+_NO_MASS = 9.0  # Nats under the densest part of a profile.
+_REACH = 0.6  # Of a bead along the profile, in steps.
+
+
+class Edge(NamedTuple):
+    """Where a profile leaves the draws."""
+
+    parameter: int
+    z: Floats
+    step: Floats  # The first one.
+    basis: Floats  # Of the other parameters, given this one.
+
+
+def edges(z: Floats, weights: Floats) -> list[Edge]:
+    """Of weighted (n, d) draws: both ends of those parameters that are furthest from normal."""
+    shares, found = weights / weights.sum(), []
+    centred = z - shares @ z
+    spreads = np.sqrt(shares @ centred**2)
+    for j in _least_normal(centred / spreads, shares)[:_MOST_PARAMETERS]:
+        for side in -1, 1:
+            order = np.argsort(-side * z[:, j], kind="stable")
+            depth = np.cumsum(shares[order]) - shares[order]
+            outer = order[: max(np.searchsorted(depth, _OUTER), 4 * z.shape[1])]
+            middle = z[outer].mean(axis=0)
+            # With this parameter first, the factor's other rows are the regression on it.
+            columns = [j, *np.delete(np.arange(z.shape[1]), j)]
+            factor = factor_of((z[outer] - middle)[:, columns] / math.sqrt(len(outer)))
+            slopes = np.insert(factor[1:, 0] / factor[0, 0], j, 1)
+            place = z[order[np.searchsorted(depth, _OUTER / 10)], j]
+            start = middle + slopes * (place - middle[j])
+            length = min(spreads[j], 2.5 * factor[0, 0])
+            found.append(Edge(j, start, side * length * slopes, factor[1:, 1:]))
+    return found
+
+
+def _least_normal(standard: Floats, shares: Floats) -> list[int]:
+    """By their third moments with each parameter, the largest first."""
+    moments = (standard**2 * shares[:, None]).T @ standard
+    order: list[int] = np.argsort(-np.square(moments).sum(axis=1), kind="stable").tolist()
+    return order
+
+
+def trace(
+    starts: list[Edge], level: float, limits: Floats, heights_at: Callable[[Floats, Floats], Floats]
+) -> list[Summit]:
+    """The beads of all profiles. `level` is about the logarithm of the whole mass."""
+    found = side_by_side([_profile(edge, level, limits) for edge in starts], heights_at)
+    return [bead for beads in found for bead in beads]
+
+
+def _profile(
+    edge: Edge, level: float, limits: Floats
+) -> Generator[tuple[Floats, Floats], Floats, list[Summit]]:
+    (j, z, step, basis), beads, failures = edge, list[Summit](), 0
+    for _ in range(_MOST_STEPS):
+        guess = float((yield z, step[None])[0])
+        found = Summit(np.delete(z + step, j), guess, basis)
+        if math.isfinite(guess) and len(z) > 1:
+            found = yield from _across(found, j, z[j] + step[j], np.delete(limits, j))
+        reached = np.insert(found.z, j, z[j] + step[j])
+        whole = np.insert(np.insert(found.basis, j, 0, axis=0), j, _REACH * (reached - z), axis=1)
+        bead = Summit(reached, found.height, whole)
+        if not bead.log_mass > level - _NO_MASS:
+            # A climb that ended on the ridge has shown that there is no more.
+            if found.is_top or len(z) == 1 or (failures := failures + 1) > 2:
+                break
+            step = step / 3
+            continue
+        beads.append(bead)
+        miss = found.height - guess
+        growth = 1.5 if miss < 1 + len(z) / 2 else 1.0 if miss < 100 * len(z) else 0.5
+        z, step, basis = reached, growth * (reached - z), found.basis
+    return beads
+
+
+def _across(
+    start: Summit, j: int, place: float, limits: Floats
+) -> Generator[tuple[Floats, Floats], Floats, Summit]:
+    """A climb with parameter j held in its place."""
+    calls = _MOST_ITERATIONS * iteration_calls(len(start.z))
+    ascent = ascend(start, limits, calls, lambda *_: False, _TOLERANCE)
+    z, steps = next(ascent)
+    try:
+        while True:
+            z, steps = ascent.send((yield np.insert(z, j, place), np.insert(steps, j, 0, axis=1)))
+    except StopIteration as end:
+        summit: Summit = end.value
+        return summit
