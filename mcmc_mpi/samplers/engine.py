@@ -14,7 +14,8 @@ from mcmc_mpi.model.target import Target
 from mcmc_mpi.samplers import step as driver
 from mcmc_mpi.samplers.contract import Evaluate, Point, Round, Sampler, Stretch, Walkers
 from mcmc_mpi.samplers.density import unbounded
-from mcmc_mpi.samplers.moves.contract import POINT, SPARE_SCRATCH
+from mcmc_mpi.samplers.density.tables import SPARE_SCRATCH
+from mcmc_mpi.samplers.moves.contract import POINT
 from mcmc_mpi.samplers.state import Records, State, records
 from mcmc_mpi.samplers.step import Engine, Queue, Ticket
 from mcmc_mpi.samplers.tracks import Recipe, Tracks, Trail
@@ -38,7 +39,7 @@ class MoveSampler(Sampler):
         """Always of the same types; see `moves.contract`. The state may be that of a few chains."""
 
     def sizes(self) -> dict[str, int]:
-        unused = dict.fromkeys(("batch", "focus", "time", "tried"), 0)
+        unused = dict.fromkeys(("batch", "focus", "time", "tried", "warped", "term", "product"), 0)
         return super().sizes() | unused | {"option": len(self.menu) or _MOST_MOVES, "largest": 1}
 
     def allocate(self) -> State:
@@ -118,7 +119,7 @@ def begin_round(state: State, step: int, length: int, *, forget: bool = True) ->
     recipe.span.first, recipe.span.length = step, length
     x, point = walkers.x[:, : recipe.span.moving], walkers.point[:, : recipe.span.moving]
     flat = x.reshape(-1, x.shape[2])
-    z, log_jacobian = unbounded.to_unbounded(recipe.space, flat)
+    z, log_jacobian = unbounded.to_unbounded(recipe.space, flat, (step, *walkers.stream[:1].flat))
     tracks.z[:, : recipe.span.moving] = z.reshape(x.shape)
     point.log_jacobian, point.base_number = log_jacobian.reshape(point.shape), 0
     point.log_reference = unbounded.log_references(recipe.space, flat).reshape(point.shape)
@@ -126,6 +127,10 @@ def begin_round(state: State, step: int, length: int, *, forget: bool = True) ->
     if forget:
         tracks.ratios[:] = tracks.excluded[:] = tracks.waits[:] = 0
         tracks.largest[:] = tracks.bridges[:] = -math.inf
+
+
+def chains_lift(state: State) -> Floats:
+    return unbounded.wide_lift(state[Recipe].space, state[Walkers].x[:, 0])
 
 
 def total_scores(state: State) -> Records:

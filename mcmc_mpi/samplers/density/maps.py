@@ -40,11 +40,12 @@ def remap(space: Records, x: Floats, weights: Floats, mixture: Mixture) -> Mixtu
     """Change `space` to suit weighted (n, d) points, and carry the mixture over.
 
     Mass against a bound has a long tail in its logarithm, where chains stick, and none in its
-    cube root. Far from the bounds, the identity keeps straight ridges straight.
+    cube root. Far from the bounds, the identity keeps straight ridges straight. A wide prior keeps
+    its map, as any other would squeeze most of its mass into a point.
     """
     means, factors = mixture.means.copy(), mixture.factors.copy()
     bounded = np.isfinite(space.lower) | np.isfinite(space.upper)
-    for j in range(len(space)):
+    for j in np.flatnonzero(~unbounded.has_edges(space)):
         row, column = space[j : j + 1], x[:, j : j + 1]
         better = _most_normal(row, column, weights) if bounded[j] else None
         if better is None and row[0].kind == IDENTITY:
@@ -59,6 +60,19 @@ def remap(space: Records, x: Floats, weights: Floats, mixture: Mixture) -> Mixtu
         factors[:, j] *= sign * np.exp(old_slope - new_slope)[nearest, None]
         factors[:, :, j] *= sign
         space[j] = better[0]
+    return mixture._replace(means=means, factors=factors)
+
+
+def carried(mixture: Mixture, old: Records, new: Records) -> Mixture:
+    """From one space to another, by the maps' slopes at each component's centre."""
+    means, factors = mixture.means.copy(), mixture.factors.copy()
+    for j in np.flatnonzero(old.kind != new.kind):
+        z, rows = mixture.means[:, j : j + 1], (old[j : j + 1], new[j : j + 1])
+        x, old_slope = unbounded.from_unbounded(rows[0], z, z)
+        means[:, j : j + 1], new_slope = to_unbounded(rows[1], x)
+        sign = -1 if (old[j].kind == unbounded.BELOW) != (new[j].kind == unbounded.BELOW) else 1
+        factors[:, j] *= sign * np.exp(old_slope - new_slope)[:, None]
+        factors[:, :, j] *= sign
     return mixture._replace(means=means, factors=factors)
 
 
