@@ -1,268 +1,173 @@
-"""The search for peaks: draws from the priors, and climbs from those that promise most.
+"""The search for peaks: how many points to try and climbs to make, in warm-up and after it.
 
 It works in the priors' own maps, whichever ones the chains have come to use.
 """
 
 import functools
-import itertools
 import math
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mcmc_mpi.arrays import Bools, Floats, Ints
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import profiles
 from mcmc_mpi.samplers.adaptation.ascent import Summit, ascend, side_by_side
-from mcmc_mpi.samplers.adaptation.trend import above_trend
+from mcmc_mpi.samplers.adaptation.summits import Nearness, Summits
+from mcmc_mpi.samplers.adaptation.survey import Ground, Survey
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Values
 from mcmc_mpi.samplers.density import unbounded
 from mcmc_mpi.samplers.density.fences import set_fences
-from mcmc_mpi.samplers.density.mixture import Mixture, factor_of
+from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.state import Record, Records, State
 
 _FIRST_BASIS = 0.1  # Of the priors' spreads.
-_SAME = tuning.Linear(4, 1)  # The squared distance within which two peaks are one.
-_PEAK_DOF = tuning.Linear(8, 3)  # Its shape is a guess, so its tails are heavy.
-_CENTRAL = 0.2, 0.8  # Some draws keep to so much of the priors' spread, where modes tend to be.
-_NEAR_SHARE, _NEAREST = 0.2, 4.0  # Others lie around a peak, from so many of its widths outwards.
-_MOST_AT_ONCE = 16
-_ODD = 8.0  # Robust standard deviations above the trend.
-_TIES = 4  # So many equal values are a plateau.
+_NEAR_SHARE = 0.2  # Of a survey, drawn around the heaviest peak.
+_MOST_AT_ONCE = 16  # Climbs.
 
 
 class Effort(Record):
     draws: int
     plain_draws: int  # Those that followed the priors exactly.
     climbs: int
-    calls: int
-    stored: int  # Points in the survey.
+    calls: int  # Of both.
     tops: int  # All that were distinct, however low.
     plateau: float  # The only log-likelihood seen so far, or NaN.
 
 
-class Spot(Record):
-    log_prior: float
-    log_likelihood: float
-    climbed: bool
-    is_near: bool  # Drawn around a known peak.
-
-
-class Peak(Record):
-    height: float
-    hits: int  # The climbs that led there. 0 in an empty row.
-    is_top: bool
-    is_new: bool  # The chains have yet to hear of it.
-
-
-class Beads(NamedTuple):
-    z: Annotated[Floats, "peak", "d"]
-    heights: Annotated[Floats, "peak"]
-    bases: Annotated[Floats, "peak", "d", "d"]
-
-    def store(self, beads):
-        for k, one in enumerate(beads):
-            self.z[k], self.heights[k], self.bases[k] = one[:3]
-
-    def summits(self):
-        return [Summit(z.copy(), h, b.copy()) for z, h, b in zip(*self) if b.any()]
-
-
 class Explored(NamedTuple):
     effort: Effort
-    space: Annotated[Records, unbounded.Axis, "d"]
-    centre: Annotated[Floats, "d"]  # Of the priors in z, or of what stands in for them,
-    spreads: Annotated[Floats, "d"]
-    x: Annotated[Floats, "spot", "d"]
-    spots: Annotated[Records, Spot, "spot"]
-    peaks: Annotated[Records, Peak, "peak"]
-    z: Annotated[Floats, "peak", "d"]
-    bases: Annotated[Floats, "peak", "d", "d"]
-    beads: Beads
+    ground: Ground
+    survey: Survey
+    peaks: Summits
+    beads: Summits
 
 
 def exploration_sizes(d: int) -> dict[str, int]:
-    return {"spot": min(2_048, max(64, 2**17 // d)), "peak": min(64, max(2, 2**17 // d**2))}
-
-
-def normals_at(summits: list[Summit]) -> Mixture:
-    ones, means = np.ones(len(summits)), np.array([one.z for one in summits])
-    factors = np.array([factor_of(one.basis.T) for one in summits])
-    return Mixture(ones / len(ones), means, factors, _PEAK_DOF(means.shape[1]) * ones)
+    return {"spot": min(2_048, max(64, 2**17 // d)), "summit": min(64, max(2, 2**16 // d**2))}
 
 
 class Explorer:
     def __init__(self, problem: Problem, state: State, generator: np.random.Generator) -> None:
         self._problem, self._generator, self._d = problem, generator, problem.dimensions
-        self._known = known = state[Explored]
-        self.effort, self.space, self.spreads = known.effort, known.space, known.spreads
+        self.effort, self.ground, self._survey, self.peaks, self.beads = state[Explored]
+        self._is_wide = self._d <= tuning.SEARCH_DIMENSIONS
 
     def start(self, space: Records, first: Mixture, x: Floats, values: Values) -> None:
-        """`first` is like the priors, or like the user's starts. Those are the first spots."""
-        self.space[:], self._known.centre[:], self.spreads[:] = space, first.means[0], first.spreads()
-        set_fences(self.space, self._problem.priors)
+        """`first` is like the priors, or like the user's starts. Those are the first points."""
+        for own, new in zip(self.ground, (space, first.means[0], first.spreads()), strict=True):
+            own[:] = new
+        set_fences(self.ground.space, self._problem.priors)
         self.effort.plateau = values.log_likelihood[0]
         once = np.sort(np.unique(x, axis=0, return_index=True)[1])
         self._store(x[once], Values(*(column[once] for column in values)))
 
-    def like_priors(self) -> Mixture:
-        return Mixture.single(self._known.centre, np.diag(self.spreads), 10 + 2 * self._d)
-
     def wave(self, evaluate: Evaluate) -> bool:
         """The next draws and climbs of warm-up. True when they are enough."""
-        effort, is_wide = self.effort, self._d <= tuning.SEARCH_DIMENSIONS
-        count = tuning.AGREEING_CLIMBS if is_wide else 1
-        count = max(count, min(self._climbs_wanted() - effort.climbs, effort.climbs, _MOST_AT_ONCE))
+        effort, least = self.effort, tuning.AGREEING_CLIMBS if self._is_wide else 1
+        count = max(least, min(self._climbs_wanted() - effort.climbs, effort.climbs, _MOST_AT_ONCE))
         if not self._problem.has_initial:
             if not effort.draws:
-                self.survey(tuning.FIRST_DRAWS(self._d), evaluate)
-            elif self._needs_more_than_a_plateau():
-                self.survey(min(effort.draws, len(self._known.x)), evaluate)
-            elif is_wide:
+                self._draw(tuning.FIRST_DRAWS(self._d), evaluate)
+            elif self._is_on_a_plateau():
+                self._draw(effort.draws, evaluate)
+            elif self._is_wide:
                 spare = tuning.LEAST_SEARCH_CALLS(self._d) - effort.calls - count * self._climb_cost()
-                self.survey(max(spare, count * tuning.DRAWS_A_CLIMB), evaluate)
-            if self._needs_more_than_a_plateau():
+                self._draw(max(spare, count * tuning.DRAWS_A_CLIMB), evaluate)
+            if self._is_on_a_plateau():
                 return False
-        climbed = self.climb(count, evaluate)
-        return not climbed or self._is_spent() or effort.climbs >= self._climbs_wanted()
+        has_climbed = self._climb_from_survey(count, evaluate)
+        return not has_climbed or self._is_spent() or effort.climbs >= self._climbs_wanted()
 
     def go_on(self, calls: float, evaluate: Evaluate) -> None:
-        """For about so many calls: draws, and climbs where they can be afforded."""
+        """For about so many calls. A point that stands out gets its climb even beyond them."""
         effort, end = self.effort, self.effort.calls + calls
         while not self._problem.has_initial and (left := end - effort.calls) > tuning.DRAWS_A_CLIMB:
-            self.survey(min(max(left / 2, left - self._climb_cost()), len(self._known.x)), evaluate)
-            count = min((end - effort.calls) / self._climb_cost(), tuning.AGREEING_CLIMBS)
-            self.climb(max(1, int(count)), evaluate, only_odd=count < 1)
-            if end - effort.calls < self._climb_cost():
-                return
+            self._draw(left / 2 if left > 2 * self._climb_cost() else left, evaluate)
+            count = int(min((end - effort.calls) / self._climb_cost(), tuning.AGREEING_CLIMBS))
+            self._climb_from_survey(max(1, count), evaluate, only_odd=count < 1)
 
     def calls_left(self) -> float:
         """Roughly, in warm-up."""
-        climbs = max(self._climbs_wanted() - self.effort.climbs, 0)
-        least = tuning.LEAST_SEARCH_CALLS(min(self._d, tuning.SEARCH_DIMENSIONS)) - self.effort.calls
-        most = tuning.SEARCH_CALLS(self._d) - self.effort.calls
-        return max(0, least, min(most, climbs * (self._climb_cost() + tuning.DRAWS_A_CLIMB)))
+        climbs, calls = max(self._climbs_wanted() - self.effort.climbs, 0), self.effort.calls
+        least = tuning.LEAST_SEARCH_CALLS(self._d) * self._is_wide - calls
+        wanted = climbs * (self._climb_cost() + tuning.DRAWS_A_CLIMB)
+        return max(0, least, min(tuning.SEARCH_CALLS(self._d) - calls, wanted))
+
+    @property
+    def is_rugged(self) -> bool:
+        """Whether the calls ran out on many climbs, before several had led to the heaviest peak."""
+        hits, is_many = self.peaks.listings.hits[0], self.effort.climbs >= tuning.RUGGED_CLIMBS
+        return bool(not hits or (self._is_spent() and is_many and hits < tuning.AGREEING_CLIMBS))
+
+    def trace(self, x: Floats, weights: Floats, level: float, evaluate: Evaluate) -> None:
+        """Follow the profiles that leave these draws. Where one rises again, climb from there."""
+        calls = self.effort.calls
+        edges = profiles.edges(unbounded.to_unbounded(self.ground.space, x)[0], weights)
+        heights_at = functools.partial(self._heights_at, evaluate)
+        strings = profiles.trace(edges, level, self._limits(), heights_at)
+        for bead in (bead for string in strings for bead in string):
+            self.beads.enter(bead)
+        self._climb([hump for string in strings if (hump := profiles.hump(string))], evaluate)
+        import os
+        if os.environ.get("V"): print("   traced", self.effort.calls - calls, sum(map(len,strings)))
+        self.effort.calls = calls  # They say nothing of what a climb from afar costs.
 
     def _climb_cost(self) -> float:
         effort = self.effort
         return (effort.calls - effort.draws + 1) / effort.climbs if effort.climbs else 40 * self._d
 
     def _climbs_wanted(self) -> int:
-        tops = max(1, int(self.effort.tops))
-        return tuning.CLIMBS_A_PEAK * tops if self._d <= tuning.SEARCH_DIMENSIONS else 1
+        return tuning.CLIMBS_A_PEAK * max(1, int(self.effort.tops)) if self._is_wide else 1
 
     def _is_spent(self) -> bool:
         return bool(self.effort.calls > tuning.SEARCH_CALLS(self._d))
 
-    def _needs_more_than_a_plateau(self) -> bool:
+    def _is_on_a_plateau(self) -> bool:
+        """With no way up so far, and not yet enough draws to give up finding one."""
         plateau = float(self.effort.plateau)
         enough = tuning.PLATEAU_DRAWS[plateau < tuning.SENTINEL]
         return not math.isnan(plateau) and self.effort.draws < enough
 
-    @property
-    def is_rugged(self) -> bool:
-        """Whether the calls ran out before several climbs had led to the heaviest peak."""
-        hits = self._known.peaks.hits[0]
-        return bool(not hits or (self._is_spent() and hits < tuning.AGREEING_CLIMBS and self.effort.climbs >= tuning.RUGGED_CLIMBS))
-
-    def survey(self, count: float, evaluate: Evaluate) -> None:
-        """From the priors, from their middle, and around the heaviest peak."""
-        priors, known, generator = self._problem.priors, self._known, self._generator
-        summits, count = self.summits(), min(count, len(known.x))
-        near = int(_NEAR_SHARE * count) if summits else 0
+    def _draw(self, count: float, evaluate: Evaluate) -> None:
+        priors, peaks, count = self._problem.priors, self.peaks.all(), min(count, len(self._survey.x))
+        near = int(_NEAR_SHARE * count) if peaks else 0
         half = math.ceil((count - near) / 2)
-        # A Latin hypercube is spread evenly, and so misses less.
-        strata = generator.permuted(np.tile(np.arange(half), (self._d, 2, 1)), axis=2)
-        shares = ((strata + generator.uniform(1e-3, 1 - 1e-3, strata.shape)) / half).reshape(self._d, -1)
-        logits = np.log(shares / (1 - shares)).T
-        logits[half:] *= generator.uniform(*_CENTRAL, (half, 1))
-        z = np.vstack([known.centre + self.spreads * logits, self._around(summits, near)])
-        origins = np.where(np.arange(len(z))[:, None] < 2 * half, z, summits[0].z if summits else 0)
-        x = unbounded.from_unbounded(self.space, z, origins)[0]
-        x[: 2 * half] = np.where(priors.proper, priors.quantiles(1 / (1 + np.exp(-logits))), x[: 2 * half])
+        x = self.ground.draws(priors, half, self._generator)
+        if near:
+            x = np.vstack([x, self.ground.around(priors, peaks[0], near, self._generator)])
         self._store(x, evaluate(x), near)
         self.effort.draws += len(x)
         self.effort.plain_draws += half
         self.effort.calls += len(x)
 
-    def _around(self, summits: list[Summit], count: int) -> Floats:
-        """As if at all temperatures between the priors' and the peak's own."""
-        if not count:
-            return np.zeros((0, self._d))
-        units = np.where(self._problem.priors.proper | (self.space.kind > 0), self.spreads, 0)
-        units = np.where(units > 0, units, 30 * np.hypot.reduce(summits[0].basis, axis=1))
-        axes, widths, _ = np.linalg.svd(summits[0].basis / units[:, None])
-        hottest = np.clip(1 / np.exp(np.log(widths + 1e-300).mean()), 2 * _NEAREST, 1e4)
-        heats = _NEAREST * (hottest / _NEAREST) ** self._generator.uniform(size=(count, 1))
-        noise = self._generator.normal(size=(count, self._d)) / np.hypot(1 / (heats * widths), 1.5)
-        return summits[0].z + noise @ axes.T * units
-
     def _store(self, x: Floats, values: Values, near: int = 0) -> None:
-        """The newest go first. A plateau keeps a few points only, as it shows no way up."""
-        known, effort, levels = self._known, self.effort, values.log_likelihood
-        usable = np.isfinite(levels + values.log_prior)
-        if (levels[usable] != effort.plateau).any():
-            effort.plateau = math.nan
-        new = np.flatnonzero(usable)
-        new = new[np.argsort(_is_tied(levels[new]), kind="stable")][: len(known.x)]
-        old = np.arange(effort.stored)
-        old = old[np.argsort(_is_tied(known.spots.log_likelihood[old]), kind="stable")]
-        old = old[: len(known.x) - len(new)]
-        effort.stored, spots = len(new) + len(old), known.spots[: len(new)]
-        for column in known.x, known.spots:
-            column[len(new) : effort.stored] = column[old]
-        known.x[: len(new)], spots.climbed, spots.is_near = x[new], False, new >= len(x) - near
-        spots.log_prior, spots.log_likelihood = values.log_prior[new], levels[new]
+        levels = values.log_likelihood
+        if (levels[np.isfinite(levels)] != self.effort.plateau).any():
+            self.effort.plateau = math.nan
+        self._survey.store(x, values, near)
 
-    def summits(self) -> list[Summit]:
-        """The heaviest first."""
-        known = self._known
-        return [
-            Summit(z.copy(), float(peak.height), basis.copy(), bool(peak.is_top))
-            for peak, z, basis in zip(known.peaks, known.z, known.bases, strict=True)
-            if peak.hits
-        ]
+    def _climb_from_survey(self, count: int, evaluate: Evaluate, *, only_odd: bool = False) -> bool:
+        """False if no point was left to start from."""
+        taken = self._survey.take(self.ground.space, self.peaks.all(), count, only_odd=only_odd)
+        basis = np.diag(_FIRST_BASIS * self.ground.spreads)
+        self.effort.tops += self._climb([Summit(*one, basis) for one in taken], evaluate)
+        self.effort.climbs += len(taken)
+        return bool(taken)
 
-    def news(self) -> list[Summit]:
-        """Those found since it was last asked."""
-        peaks = self._known.peaks
-        found = list(itertools.compress(self.summits(), peaks.is_new))
-        peaks.is_new = False
-        return found
-
-    def repeat_news(self) -> None:
-        self._known.peaks.is_new = True
-
-    def climb(self, count: int, evaluate: Evaluate, *, only_odd: bool = False) -> int:
-        """From at most so many spots that have not been tried. Returns how many there were."""
-        known, effort = self._known, self.effort
-        spots, summits = known.spots[: effort.stored], self.summits()
-        z, log_jacobian = unbounded.to_unbounded(self.space, known.x[: effort.stored])
-        heights = spots.log_prior + spots.log_likelihood + log_jacobian
-        chosen = self._promising(z, heights, summits, count, only_odd)
-        spots.climbed[chosen] = True
-        summits = [one for one in summits if one.is_top]
-        tops, top_heights = summits and normals_at(summits), [one.height for one in summits]
+    def _climb(self, starts: list[Summit], evaluate: Evaluate) -> int:
+        """Returns the number of new tops."""
+        tops, limits = Nearness([one for one in self.peaks.all() if one.is_top]), self._limits()
 
         def is_known(z: Floats, height: float) -> bool:
-            if not tops:
-                return False
-            near = tops.distances(z[:, None])[:, 0] < _SAME(self._d)
-            return bool((near & (np.abs(np.subtract(height, top_heights)) < _SAME(self._d))).any())
+            return tops.same_as(z, height) is not None
 
-        basis = np.diag(_FIRST_BASIS * self.spreads)
-        limits = self._limits()
-        ascents = [
-            ascend(Summit(z[k], heights[k], basis), limits, tuning.CLIMB_CALLS(self._d), is_known)
-            for k in chosen
-        ]
-        for summit in side_by_side(ascents, functools.partial(self._heights_at, evaluate)):
-            self._enter(summit)
-        effort.climbs += len(chosen)
-        return len(chosen)
+        ascents = [ascend(one, limits, tuning.CLIMB_CALLS(self._d), is_known) for one in starts]
+        summits = side_by_side(ascents, functools.partial(self._heights_at, evaluate))
+        return sum(self.peaks.enter(one) and one.is_top for one in summits)
 
     def _heights_at(self, evaluate: Evaluate, z: Floats, origins: Floats) -> Floats:
-        x, log_jacobian = unbounded.from_unbounded(self.space, z, origins)
+        x, log_jacobian = unbounded.from_unbounded(self.ground.space, z, origins)
         values = evaluate(x)
         self.effort.calls += len(x)
         found = values.log_prior + values.log_likelihood + log_jacobian
@@ -270,72 +175,6 @@ class Explorer:
 
     def _limits(self) -> Floats:
         """Of a climb's steps."""
-        priors = self._problem.priors
+        priors, (space, _, spreads) = self._problem.priors, self.ground
         plain = np.where(priors.proper, priors.widths(), 1e60)
-        return np.where(self.space.kind == unbounded.IDENTITY, plain, np.maximum(self.spreads, 1))
-
-    def trace(self, x: Floats, weights: Floats, level: float, evaluate: Evaluate) -> None:
-        """The profiles that leave these draws."""
-        known, before = self._known, self.effort.calls
-        starts = profiles.edges(unbounded.to_unbounded(self.space, x)[0], weights)
-        beads = profiles.trace(starts, level, self._limits(), functools.partial(self._heights_at, evaluate))
-        beads = sorted([*beads, *self.beads()], key=lambda one: -one.log_mass)[: len(known.beads.z)]
-        known.beads.store(beads)
-        import os
-        if os.environ.get("V"): print("   traced", self.effort.calls - before, len(beads))
-        self.effort.calls = before  # They are no part of the search for peaks.
-
-    def beads(self) -> list[Summit]:
-        return self._known.beads.summits()
-
-    def _promising(self, z: Floats, heights: Floats, summits: list[Summit], count: int, only_odd: bool) -> Ints:
-        """In turn: the most above the trend, the highest, and the highest for their distance."""
-        spots = self._known.spots[: len(z)]
-        free, tied = ~spots.climbed, _is_tied(spots.log_likelihood)
-        if (free & ~tied).any():
-            free &= ~tied
-        orders = [-heights]
-        if summits:
-            distances = normals_at(summits).distances(z.T).min(axis=0)
-            if (outside := free & (distances > tuning.OUTSIDE(self._d))).any():
-                free = outside
-            above = np.zeros(len(z))
-            x = self._known.x[: len(z)]
-            above[~tied] = above_trend(self.space, x[~tied], spots.log_likelihood[~tied])
-            drops = np.maximum(max(one.height for one in summits), heights.max()) - heights
-            orders = [-above, np.where(spots.is_near, np.inf, -heights), drops / distances][0 if above.any() else 1 :]
-            if only_odd:
-                free, orders = free & ((above > _ODD) | (drops == 0)), [-above]
-        ranked = [np.flatnonzero(free)[np.argsort(one[free], kind="stable")[:count]] for one in orders]
-        return np.array([*dict.fromkeys(np.ravel(ranked, order="F").tolist())][:count], np.int64)
-
-    def _enter(self, summit: Summit) -> None:
-        known, summits = self._known, self.summits()
-        if not math.isfinite(summit.log_mass):
-            return
-        place = len(summits)
-        if summits:
-            distances = normals_at(summits).distances(summit.z[:, None])[:, 0]
-            distances[[abs(one.height - summit.height) > _SAME(self._d) for one in summits]] = np.inf
-            place = int(distances.argmin()) if distances.min() < _SAME(self._d) else place
-        if place < len(summits):
-            known.peaks.hits[place] += 1
-            if summit.height < summits[place].height + 1:
-                return
-        else:
-            self.effort.tops += summit.is_top
-            if place == len(known.peaks):
-                if summit.log_mass < summits[(place := place - 1)].log_mass:
-                    return
-            known.peaks.hits[place] = 1
-        peak = known.peaks[place]
-        peak.height, peak.is_top, peak.is_new = summit.height, summit.is_top, True
-        known.z[place], known.bases[place] = summit.z, summit.basis
-        order = np.argsort([-one.log_mass for one in self.summits()], kind="stable")
-        for column in known.peaks, known.z, known.bases:
-            column[: len(order)] = column[order]
-
-
-def _is_tied(levels: Floats) -> Bools:
-    _, places, counts = np.unique(levels, return_inverse=True, return_counts=True)
-    return np.asarray(counts[places] >= _TIES)
+        return np.where(space.kind == unbounded.IDENTITY, plain, np.maximum(spreads, 1))

@@ -95,7 +95,7 @@ class Learner:
         if beta == 1 and left.sum() > _FEWEST_TO_REWEIGHT(self._d):
             left = shapes.favour_thin(left, heights - start.log_density(z.T))
         rows, left = Weighted(seen, left).thinned_rows(200 + 20 * left.sum(), self._generator)
-        sample = Sample(z[rows], left, seen.held_out[rows], heights[rows])
+        sample = Sample(z[rows], left, seen.held_out[rows], heights[rows], entry is not None)
         found = fit(sample, start, most_components(self._d), self._generator)
         for place, mixture in enumerate(found):
             self._mixtures.put(place, mixture)
@@ -178,6 +178,9 @@ class Learner:
             lost = tuning.LOST_PEAKS[learning]
             proposal = proposal.joined(peaks, lost / (1 - share + lost * share))
             share *= 1 - lost
+            trained = self._mixtures.get(0)
+            if room := min(len(peaks.weights), most_components(self._d) - len(trained.weights)):
+                self._mixtures.put(0, trained.joined(peaks.only(np.arange(room)), lost))
         if self.standing.exists:
             around = around_normal(self._d, self._caution(learning=learning))
             proposal, warped = proposal.joined(around, share), len(around.weights)

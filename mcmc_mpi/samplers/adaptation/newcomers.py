@@ -5,7 +5,8 @@ import numpy as np
 from mcmc_mpi.arrays import Ints
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation.ascent import Summit
-from mcmc_mpi.samplers.adaptation.exploration import Explorer, normals_at
+from mcmc_mpi.samplers.adaptation.exploration import Explorer
+from mcmc_mpi.samplers.adaptation.summits import normals_at
 from mcmc_mpi.samplers.adaptation.learning import Learner
 from mcmc_mpi.samplers.adaptation.memory import Memory
 from mcmc_mpi.samplers.contract import Evaluate, Walkers
@@ -17,7 +18,7 @@ from mcmc_mpi.samplers.density.unbounded import from_unbounded
 from mcmc_mpi.samplers.state import State
 from mcmc_mpi.samplers.tracks import Recipe
 
-_TRUST = 0.3  # The power of the peaks' masses in their first weights, as those are guesses.
+_TRUST = 0.5  # The power of the peaks' masses in their first weights, as those are guesses.
 
 
 class Newcomers:
@@ -32,7 +33,7 @@ class Newcomers:
         """Those that the proposal hardly covers, down to so many nats under the whole mass."""
         if not summits:
             return []
-        heaviest, level = self._explorer.summits()[0], self._rounds.level
+        heaviest, level = self._explorer.peaks.all()[0], self._rounds.level
         total = max(heaviest.log_mass, level) if self._rounds.last else heaviest.log_mass
         # On rough ground a peak's curvature understates its mass, so its height counts too.
         total = max(total - heaviest.log_mass, 0)
@@ -48,14 +49,14 @@ class Newcomers:
         if not summits:
             return []
         z = np.array([one.z for one in summits])
-        x, log_jacobian = from_unbounded(self._explorer.space, z, z)
+        x, log_jacobian = from_unbounded(self._explorer.ground.space, z, z)
         ratios = [one.height for one in summits] - log_jacobian - self._learner.log_proposal(x)
         return [one for one, ratio in zip(summits, ratios, strict=True) if ratio > self._rounds.level + tuning.THIN]
 
     def mixture(self, summits: list[Summit]) -> Mixture:
         weights = normalised(_TRUST * np.array([one.log_mass for one in summits])) + 1e-3
         peaks = normals_at(summits)._replace(weights=weights / weights.sum())
-        return maps.carried(peaks, self._explorer.space, self._space)
+        return maps.carried(peaks, self._explorer.ground.space, self._space)
 
     def welcome(self, summits: list[Summit], evaluate: Evaluate) -> None:
         """Start the proposal afresh with these, the heaviest first, and with what still matters."""
@@ -76,11 +77,18 @@ class Newcomers:
         if len(chains):
             self._send(chains, peaks, evaluate)
 
+    def _lost(self) -> list[Summit]:
+        return self.lacking(self.heavy(), tuning.LIGHT) + self.uncovered(self._explorer.beads.all())
+
+    def lost_mass(self) -> float:
+        """Roughly, as a share of all."""
+        return float(np.exp([one.log_mass - self._rounds.level for one in self._lost()]).sum())
+
     def lost(self) -> Mixture | None:
         """The peaks and the beads that matter, and that the fits leave out."""
         if not self._rounds.last:
             return None
-        summits = self.lacking(self.heavy(), tuning.LIGHT) + self.uncovered(self._explorer.beads())
+        summits = self._lost()
         most = min(LOST_COMPONENTS, most_components(self._d))
         import os
         if os.environ.get("V") and summits: print("   lost", len(summits), [round(s.log_mass - self._rounds.level) for s in summits])
@@ -88,7 +96,7 @@ class Newcomers:
 
     def heavy(self) -> list[Summit]:
         """The peaks that may hold a share of the mass."""
-        summits = self._explorer.summits()
+        summits = self._explorer.peaks.all()
         return [one for one in summits if one.log_mass > summits[0].log_mass - tuning.LIGHT]
 
     def _send(self, chains: Ints, peaks: Mixture, evaluate: Evaluate) -> None:

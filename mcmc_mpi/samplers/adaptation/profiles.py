@@ -5,6 +5,7 @@ nothing in the draws shows it. So one parameter is pushed on, step by step, whil
 others on the ridge, until no mass is left. Each step leaves a bead: the normal that fits there.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Generator
 from typing import NamedTuple
@@ -63,10 +64,15 @@ def _least_normal(standard: Floats, shares: Floats) -> list[int]:
 
 def trace(
     starts: list[Edge], level: float, limits: Floats, heights_at: Callable[[Floats, Floats], Floats]
-) -> list[Summit]:
-    """The beads of all profiles. `level` is about the logarithm of the whole mass."""
-    found = side_by_side([_profile(edge, level, limits) for edge in starts], heights_at)
-    return [bead for beads in found for bead in beads]
+) -> list[list[Summit]]:
+    """The beads of each profile. `level` is about the logarithm of the whole mass."""
+    return side_by_side([_profile(edge, level, limits) for edge in starts], heights_at)
+
+
+def hump(beads: list[Summit]) -> Summit | None:
+    """The heaviest bead of a profile that is heavier than the one before it."""
+    rising = [bead for before, bead in itertools.pairwise(beads) if bead.log_mass > before.log_mass]
+    return max(rising, key=lambda bead: bead.log_mass, default=None)
 
 
 def _profile(
@@ -87,9 +93,9 @@ def _profile(
                 break
             step = step / 3
             continue
-        beads.append(bead)
         miss = found.height - guess
-        growth = 1.5 if miss < 1 + len(z) / 2 else 1.0 if miss < 100 * len(z) else 0.5
+        growth = 1.3 if miss < 1 + len(z) / 2 else 1.0 if miss < 100 * len(z) else 0.5
+        beads.append(bead)
         z, step, basis = reached, growth * (reached - z), found.basis
     return beads
 

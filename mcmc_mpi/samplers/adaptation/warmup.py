@@ -23,6 +23,7 @@ from mcmc_mpi.samplers.adaptation.rescue import rescue
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Round, Walkers
 from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.fences import set_fences
+from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.unbounded import to_unbounded
 from mcmc_mpi.samplers.density.warp import MOST_WARPED
 from mcmc_mpi.samplers.engine import begin_round, chains_lift, held_trail, total_scores
@@ -65,7 +66,7 @@ class WarmUp:
         self.progress, self.doubts = state[Progress], state[Doubts]
         self.generator = keyed_generator(problem.seed, step, int(self.progress.visits))
         self.explorer = Explorer(problem, state, self.generator)
-        self.learner = Learner(state, self.explorer.spreads, self.generator)
+        self.learner = Learner(state, self.explorer.ground.spreads, self.generator)
         self.newcomers = Newcomers(state, self.explorer, self.learner, self.generator)
         self.beta, self.scores = float(self.recipe.betas[0]), total_scores(state)[0]
         self.calls = float(self.scores.tried.sum())
@@ -115,18 +116,18 @@ class WarmUp:
         return Phase.FITTING
 
     def _welcome(self, evaluate: Evaluate, lightest: float = tuning.TOO_LIGHT) -> bool:
-        if summits := self.newcomers.lacking(self.explorer.news(), lightest):
+        if summits := self.newcomers.lacking(self.explorer.peaks.news(), lightest):
             self.newcomers.welcome(summits, evaluate)
             self._start_fitting_again()
             self.recipe.shares[0] = shares.first_shares(0.015)
         return bool(summits)
 
     def _start_annealing(self) -> Phase:
-        self.recipe.space[:], self.beta = self.explorer.space, 0.0
-        self.learner.begin_with(self.explorer.like_priors())
+        (self.recipe.space[:], centre, spreads), self.beta = self.explorer.ground, 0.0
+        self.learner.begin_with(Mixture.single(centre, np.diag(spreads), 10 + 2 * self.d))
         self.learner.standing.exists = False
         self.recipe.shares[0] = shares.first_shares(0.02)
-        self.explorer.repeat_news()
+        self.explorer.peaks.listings.is_new = True
         self._start_fitting_again()
         self.next_calls *= 3
         return Phase.ANNEALING
@@ -148,6 +149,7 @@ class WarmUp:
 
     def fit(self, evaluate: Evaluate) -> Phase:
         """Improve the proposal at the posterior, until a round no longer saves its own calls."""
+        progress = self.progress
         settled = self._has_settled() and self.progress.searched and self.problem.warmup is None
         rescue(self.walkers, self.generator, lift=chains_lift(self.state))
         # Kept draws get the proposal that fresh calls have just tried, unless a fit is safe.
@@ -155,28 +157,25 @@ class WarmUp:
             self._refit()
         if not self.progress.searched:
             return Phase.SEARCHING
+        is_due = settled or progress.fitting_draws > 3 * tuning.ENOUGH_DRAWS(self.d)
+        if is_due and not progress.traced:
+            self._trace(evaluate)
         if self._welcome(evaluate):
             return Phase.FITTING
-        is_due = settled or self.progress.fitting_draws > 3 * tuning.ENOUGH_DRAWS(self.d)
-        if is_due and not self.progress.traced and self._trace(evaluate):
-            return Phase.FITTING
+        if self.newcomers.lost_mass() > tuning.SURPRISING_SHARE and not self._is_spent():
+            progress.calm_calls, settled = 0, False
         return Phase.SAMPLING if settled else Phase.FITTING
 
-    def _trace(self, evaluate: Evaluate) -> bool:
-        """True if profiles show mass that the proposal lacks."""
+    def _trace(self, evaluate: Evaluate) -> None:
         seen, weights = self.memory.pool(1).thinned(shapes.POINTS, self.generator)
         z, log_jacobian = to_unbounded(self.recipe.space, seen.x)
-        self.progress.traced = True
         error = shapes.normal_error(z, seen.log_target(1) + log_jacobian, weights)
-        import os
-        if os.environ.get("V"): print("   normal error", error)
-        if self.d > tuning.SEARCH_DIMENSIONS or not error > tuning.NEARLY_NORMAL:
-            return False
-        self.explorer.trace(seen.x, weights, self.memory.rounds.level, evaluate)
-        beads = [one for one in self.explorer.beads() if one.log_mass > self.memory.rounds.level - tuning.LIGHT]
-        if found := bool(self.newcomers.uncovered(beads)):
-            self.progress.calm_calls = self.progress.fitting_draws = 0
-        return found
+        if self.d <= tuning.SEARCH_DIMENSIONS and error > tuning.NEARLY_NORMAL:
+            self.explorer.trace(seen.x, weights, self.memory.rounds.level, evaluate)
+        self.progress.traced = True
+
+    def _is_spent(self) -> bool:
+        return bool(self.progress.fitting_calls > tuning.MOST_FITTING_CALLS(self.d))
 
     def _rate(self) -> float:
         """Independent draws a call."""
@@ -199,7 +198,7 @@ class WarmUp:
         is_calm = self._surprise() < tuning.SURPRISING_SHARE
         progress.calm_calls = (progress.calm_calls + self.calls) * is_calm
         saving, progress.rate = tuning.USUAL_ESS * (1 / max(progress.rate, 1e-9) - 1 / rate), rate
-        if progress.fitting_calls > tuning.MOST_FITTING_CALLS(self.d):
+        if self._is_spent():
             return True
         is_worthwhile = rate < tuning.GOOD_RATE and saving > self.calls
         return is_calm and not is_worthwhile and self.calls_to_settle() <= 0
@@ -217,7 +216,6 @@ class WarmUp:
     def _start_fitting_again(self) -> None:
         progress = self.progress
         progress.fitting_draws = progress.fitting_calls = progress.calm_calls = progress.rate = 0
-        progress.traced = False
 
     def _refit(self) -> None:
         self.recipe.shares[0] = shares.share_by_progress(self.scores, learning=True)
@@ -256,11 +254,11 @@ class WarmUp:
         if progress.relearnings < tuning.MOST_WELCOMES and self._welcome(evaluate, tuning.LIGHT):
             progress.relearnings += 1
             return Phase.FITTING
-        self.doubts.missed_mode |= bool(self.newcomers.lacking(self.explorer.news(), tuning.LIGHT))
+        self.doubts.missed_mode |= bool(self.newcomers.lacking(self.explorer.peaks.news(), tuning.LIGHT))
         is_thin = Coverage.of(self.state).is_thin or self._surprise() > 5 * tuning.SURPRISING_SHARE
         if progress.relearnings >= tuning.MOST_RELEARNINGS or not is_thin:
             return Phase.SAMPLING
-        progress.relearnings += 1
+        progress.relearnings, progress.traced = progress.relearnings + 1, False
         self._start_fitting_again()
         self._refit()
         return Phase.FITTING

@@ -1,0 +1,115 @@
+"""Points all over the priors, and which of them a climb should start from."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from mcmc_mpi.arrays import Bools, Floats, Ints
+from mcmc_mpi.model.priors import Priors
+from mcmc_mpi.samplers import tuning
+from mcmc_mpi.samplers.adaptation.ascent import Summit
+from mcmc_mpi.samplers.adaptation.summits import normals_at
+from mcmc_mpi.samplers.adaptation.trend import above_trend
+from mcmc_mpi.samplers.contract import Values
+from mcmc_mpi.samplers.density import unbounded
+from mcmc_mpi.samplers.state import Record, Records
+
+_CENTRAL = 0.2, 0.8  # Some draws keep to so much of the priors' spread, where modes tend to be.
+_NEAREST = 4.0  # Others lie around a peak, from so many of its widths outwards,
+_FARTHEST = 30.0  # and up to so many where a prior has no scale.
+_TIES = 4  # So many equal values are a plateau.
+_ODD = 8.0  # Robust standard deviations above the trend.
+
+
+class Ground(NamedTuple):
+    """The priors in their own maps. An improper one has the scale of the starts."""
+
+    space: Annotated[Records, unbounded.Axis, "d"]
+    centre: Annotated[Floats, "d"]
+    spreads: Annotated[Floats, "d"]
+
+    def draws(self, priors: Priors, half: int, generator: np.random.Generator) -> Floats:
+        """So many x from the priors, and as many from their middle."""
+        # A Latin hypercube is spread evenly, and so misses less.
+        strata = generator.permuted(np.tile(np.arange(half), (len(priors), 2, 1)), axis=2)
+        shares = (strata + generator.uniform(1e-3, 1 - 1e-3, strata.shape)) / half
+        logits = np.log(shares / (1 - shares)).reshape(len(priors), -1).T
+        logits[half:] *= generator.uniform(*_CENTRAL, (half, 1))
+        z = self.centre + self.spreads * logits
+        improper = unbounded.from_unbounded(self.space, z, z)[0]
+        return np.where(priors.proper, priors.quantiles(1 / (1 + np.exp(-logits))), improper)
+
+    def around(
+        self, priors: Priors, peak: Summit, count: int, generator: np.random.Generator
+    ) -> Floats:
+        """So many x, as if at all temperatures between the priors' and the peak's own."""
+        has_scale = priors.proper | (self.space.kind != unbounded.IDENTITY)
+        units = np.where(has_scale, self.spreads, _FARTHEST * np.hypot.reduce(peak.basis, axis=1))
+        axes, widths, _ = np.linalg.svd(peak.basis / units[:, None])
+        hottest = np.clip(np.exp(-np.log(widths + 1e-300).mean()), 2 * _NEAREST, 1e4)
+        heats = _NEAREST * (hottest / _NEAREST) ** generator.uniform(size=(count, 1))
+        noise = generator.normal(size=(count, len(units))) / np.hypot(1 / (heats * widths), 1.5)
+        z = peak.z + noise @ axes.T * units
+        return unbounded.from_unbounded(self.space, z, np.broadcast_to(peak.z, z.shape))[0]
+
+
+class Spot(Record):
+    log_prior: float
+    log_likelihood: float
+    is_stored: bool
+    is_near: bool  # Drawn around a known peak.
+    is_climbed: bool
+
+
+class Survey(NamedTuple):
+    """The newest points first."""
+
+    x: Annotated[Floats, "spot", "d"]
+    spots: Annotated[Records, Spot, "spot"]
+
+    def store(self, x: Floats, values: Values, near: int = 0) -> None:
+        """The last ones are `near` a peak. Those on a plateau are the first to go."""
+        new = np.zeros(len(x), self.spots.dtype).view(Records)
+        new.log_prior, new.log_likelihood = values[:2]
+        new.is_stored = np.isfinite(new.log_prior + new.log_likelihood)
+        new.is_near[len(x) - near :] = True
+        spots = np.concatenate([new, self.spots]).view(Records)
+        kept = np.lexsort((_is_tied(spots.log_likelihood), ~spots.is_stored))[: len(self.x)]
+        self.x[:], self.spots[:] = np.vstack([x, self.x])[kept], spots[kept]
+
+    def take(
+        self, space: Records, peaks: list[Summit], count: int, *, only_odd: bool = False
+    ) -> list[tuple[Floats, float]]:
+        """At most so many that have not been climbed from, each as its z and its height."""
+        spots = self.spots[: self.spots.is_stored.sum()]
+        z, log_jacobian = unbounded.to_unbounded(space, self.x[: len(spots)])
+        heights = spots.log_prior + spots.log_likelihood + log_jacobian
+        free, tied = ~spots.is_climbed, _is_tied(spots.log_likelihood)
+        free, ranks = _preferably(free, ~tied), [-heights]
+        if peaks and len(z):
+            distances, above = normals_at(peaks).distances(z.T).min(axis=0), np.zeros(len(z))
+            above[~tied] = above_trend(space, self.x[: len(z)][~tied], spots.log_likelihood[~tied])
+            drops = max(*(one.height for one in peaks), heights.max()) - heights
+            free = _preferably(free, distances > tuning.OUTSIDE(len(space)))
+            # In turn: those most above the trend, the highest, and the highest for their distance.
+            ranks = [-above] * bool(above.any())
+            ranks += [np.where(spots.is_near, np.inf, -heights), drops / distances]
+            if only_odd:
+                free &= (above > _ODD) | (drops == 0)
+        chosen = _in_turn(ranks, free, count)
+        spots.is_climbed[chosen] = True
+        return [(z[place], float(heights[place])) for place in chosen]
+
+
+def _preferably(free: Bools, wanted: Bools) -> Bools:
+    return free & wanted if (free & wanted).any() else free
+
+
+def _in_turn(ranks: list[Floats], free: Bools, count: int) -> Ints:
+    orders = [np.flatnonzero(free)[np.argsort(one[free], kind="stable")[:count]] for one in ranks]
+    return np.array([*dict.fromkeys(np.ravel(orders, order="F").tolist())][:count], np.int64)
+
+
+def _is_tied(levels: Floats) -> Bools:
+    _, places, counts = np.unique(levels, return_inverse=True, return_counts=True)
+    return np.asarray(counts[places] >= _TIES)
