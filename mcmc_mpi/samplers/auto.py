@@ -18,7 +18,6 @@ from mcmc_mpi.samplers.contract import Evaluate, Outlook, Round
 from mcmc_mpi.samplers.density.blend import WARPED_COMPONENTS
 from mcmc_mpi.samplers.density.fitting import LOST_COMPONENTS, OUTER_COMPONENTS, most_components
 from mcmc_mpi.samplers.density.tables import Proposals
-from mcmc_mpi.samplers.density.warp import MOST_WARPED
 from mcmc_mpi.samplers.emulation.emulator import warp_sizes
 from mcmc_mpi.samplers.state import State
 
@@ -36,18 +35,18 @@ class Auto(MixtureSampler):
     def sizes(self) -> dict[str, int]:
         d, chains = self.problem.dimensions, self.problem.chains
         calls = min(max(tuning.MOST_ROUND_CALLS, d * d), _TRAIL_VALUES // (d + 6))
-        most, is_emulated = most_components(d), d <= MOST_WARPED
+        most, warps = most_components(d), warp_sizes(d)
         added = OUTER_COMPONENTS * (most > 2) + min(most, LOST_COMPONENTS)
         return {
             **super().sizes(),
             **memory_sizes(d),
             **exploration_sizes(d),
-            **warp_sizes(d * is_emulated),
+            **warps,
             **dict.fromkeys(("time", "tried"), max(1, calls // chains)),
             "focus": 1,
             "largest": max(2, _LARGEST_RATIOS // chains),
             "table": 1,
-            "component": most + 1 + added + WARPED_COMPONENTS * is_emulated,
+            "component": most + 1 + added + WARPED_COMPONENTS * warps["emulator"],
         }
 
     @np.errstate(all="ignore")
@@ -85,8 +84,8 @@ class Auto(MixtureSampler):
         coverage, doubts, effort = Coverage.of(state), state[Doubts], state[Explored].effort
         components = state[Proposals].tables.components[0]
         found.statistics |= {
-            "components": float(np.count_nonzero(components.weight * ~components.warped)),
-            "emulator_share": float(components.weight @ components.warped),
+            "components": float(np.count_nonzero(components.weight * (components.warp < 0))),
+            "emulator_share": float(components.weight @ (components.warp >= 0)),
             "importance_efficiency": coverage.seen.effective / max(coverage.seen.drawn, 1),
             "longest_wait": coverage.longest_wait,
             "search_draws": float(effort.draws),

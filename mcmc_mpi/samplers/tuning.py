@@ -38,7 +38,7 @@ WIDE_SHARE = 0.06, 0.12  # Of the components with heavy tails.
 EMULATOR_SHARES = (0.02, 0.97), (0.25, 0.9)  # The least and the most.
 CAUTION = (0.06, 0.2), (0.2, 0.4)  # The share of its draws that reach further, at these errors:
 GOOD_ERROR, POOR_ERROR = 0.15, 0.5  # Nats. Nine and seven in ten proposals then pass.
-LOST_PEAKS = 0.04, 0.2  # The share of the proposal for peaks and beads that the fits leave out.
+LOST_SHARE = 0.04, 0.2  # The share of the proposal for peaks and beads that the fits leave out.
 EVENNESS = 0.1, 0.3  # How far small components are favoured.
 
 # The rounds of `auto`
@@ -56,11 +56,12 @@ ENOUGH_DRAWS = Linear(100, 20)  # Independent ones, to fit a posterior that a mi
 GOOD_RATE = 0.5  # Independent draws a call in warm-up, that leave little to gain.
 NEARLY_NORMAL = 0.45  # Nats of error in a normal, within which no profiles are traced.
 SURPRISING_SHARE = 0.004  # Of the mass, found where the proposal is thin, that calls for more.
+THIN_SHARE = 0.03  # The same among kept draws, which then become warm-up.
 CALM_CALLS = Linear(400, 100)  # Without such a find, where the emulator is poor.
 CALLS_A_PEAK = Linear(40, 15)
-POOREST = 4  # The most by which a low rate stretches a round, and squared the draws needed.
+POOREST = 4  # The most by which a low rate multiplies the draws needed.
 USUAL_ESS = 4_000  # A round must save its own calls in a run of this length.
-MOST_FITTING_CALLS = Linear(20_000, 3_000)  # After these, more fitting has not been seen to help.
+MOST_FITTING_CALLS = Linear(16_000, 700)  # After these, more fitting has not been seen to help.
 FIRST_KEPT_CALLS = 2_500  # Later kept rounds double.
 MOST_RELEARNINGS, MOST_WELCOMES = 3, 6
 MOST_ROUNDS = 400  # Annealing across all the range of a float takes fewer.

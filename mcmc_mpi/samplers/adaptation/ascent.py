@@ -19,6 +19,7 @@ _GROWTH = 4.0  # Of a basis vector in one iteration, where there is no curvature
 _LENGTHS, _SHORTER = np.array([0.1, 0.4, 1, 2.5]), np.array([0.02, 0.004, 0.0008])
 _LONGEST = 1.5  # Of a step, in the priors' spreads.
 _PATIENCE = 3
+_FLATTEST = 2e-3  # Of a curvature across the basis, that is believed.
 _UNSEEN = 1e-7  # Nats.
 _MOST_CROSSED = 128  # With more parameters, curvatures across the basis cost too many calls.
 
@@ -71,9 +72,10 @@ def ascend(
     width, noise, calls, idle, iteration = 1.0, 0.0, 0, 0, 0
     last: tuple[Floats, Floats] | None = None  # The step and the slopes before it, in the basis.
     heaviest, crossing = start._replace(height=-math.inf), _crossing(d)
+    seems_top = False
     while True:
         iteration += 1
-        crossed = d <= _MOST_CROSSED and iteration % crossing == 0
+        crossed = d <= _MOST_CROSSED and (iteration % crossing == 0 or seems_top)
         stencil = _stencil(d, crossed) * width
         rises = (yield z, stencil @ basis.T) - height
         slopes, curvature, misfit = _differences(rises, d, width)
@@ -88,11 +90,11 @@ def ascend(
         if last is not None and not crossed:
             curvature += _secant(last[0] * scales, (last[1] - slopes) / scales)
         values, axes = np.linalg.eigh(curvature)
-        sizes = np.sqrt(np.maximum(np.abs(values), (2 * _GROWTH) ** -2))
+        sizes = np.sqrt(np.maximum(np.abs(values), np.where(values > 0, _FLATTEST, (2 * _GROWTH) ** -2)))
         turn = (axes / sizes) @ axes.T / scales[:, None]
         basis, slopes = basis @ turn, slopes @ turn
         stencil = (stencil * scales) @ (axes * sizes) @ axes.T
-        is_calm = values[0] > 0 and np.abs(np.log([scales, sizes])).max() < math.log(2)
+        is_calm = values[0] > _FLATTEST and np.abs(np.log(scales)).max() < math.log(2)
         here, hope = Summit(z, height, basis, False), slopes @ slopes / 2
 
         step = slopes * min(1.0, _LONGEST / (np.abs(basis @ slopes / spreads).max() + 1e-300))
@@ -111,7 +113,8 @@ def ascend(
         width = max(width, _NARROWEST, math.sqrt(8 * noise))
 
         idle = 0 if gain > tolerance + noise else idle + 1
-        is_top = bool(idle and is_calm and hope < tolerance + (0.05 + noise) * d)
+        seems_top = bool(idle and is_calm and hope < tolerance + (0.05 + noise) * d)
+        is_top = seems_top and (crossed or not 1 < d <= _MOST_CROSSED)
         summit = Summit(z, height, basis, is_top)
         if crossed and hope < 4 * d and not here.log_mass < heaviest.log_mass:
             heaviest = here

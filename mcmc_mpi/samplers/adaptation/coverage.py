@@ -6,16 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
+from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation.evidence import Importance, importance
 from mcmc_mpi.samplers.adaptation.shapes import middle
 from mcmc_mpi.samplers.density.importance import tail_shape
 from mcmc_mpi.samplers.engine import total_scores
 from mcmc_mpi.samplers.state import State
-from mcmc_mpi.samplers.tracks import Tracks
+from mcmc_mpi.samplers.tracks import Recipe, Tracks
 
 HEAVY_TAIL = 0.7  # Pareto shape (Vehtari and others, 2024).
 _UNEVEN = 0.1  # With a larger share of effective proposals, no ratio is large enough to matter.
 _LONGEST_SHARE = 0.12  # Of the squared waits, which make up the Monte Carlo variance.
+_RELIANCE = 0.1  # The share of the steps that are accepted independent draws.
 _SURPRISE = 2.3  # Nats over the usual ratio of target to proposal,
 _SURPRISE_SPREADS = 3.5  # and so many of its standard deviations.
 
@@ -27,7 +29,7 @@ class Coverage(NamedTuple):
     tail_shape: float  # Of the ratios of posterior to proposal.
     longest_wait: float
     has_stalled: bool
-    acceptance: float  # Of independent proposals.
+    relies_on_ratios: bool
 
     @classmethod
     def of(cls, state: State) -> "Coverage":
@@ -36,8 +38,10 @@ class Coverage(NamedTuple):
         tail = int(min(seen.drawn / 5, 3 * math.sqrt(seen.drawn), len(largest) / 2)) + 1
         longest = float(tracks.waits.longest.max())
         stalled = longest**2 > _LONGEST_SHARE * tracks.waits.squares.sum() and longest > 10
-        acceptance = float(independent.accepted / max(independent.tried, 1))
-        return cls(seen, tail_shape(largest[-tail:]), longest, bool(stalled), acceptance)
+        # Where local steps do the work, the ratios are uneven anyway and tell nothing.
+        relies = independent.accepted > _RELIANCE * total_scores(state)[0].tried.sum()
+        relies &= len(state[Recipe].space) <= tuning.SEARCH_DIMENSIONS
+        return cls(seen, tail_shape(largest[-tail:]), longest, bool(stalled), bool(relies))
 
     @property
     def is_uneven(self) -> bool:
@@ -49,8 +53,7 @@ class Coverage(NamedTuple):
 
     @property
     def is_thin(self) -> bool:
-        # Where independent proposals are seldom accepted anyway, their ratios tell nothing.
-        return self.has_stalled or (self.is_heavy and self.acceptance > 0.1)
+        return self.has_stalled or (self.is_heavy and self.relies_on_ratios)
 
 
 def surprising_share(log_ratios: Floats, weights: Floats) -> float:

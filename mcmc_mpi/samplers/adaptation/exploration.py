@@ -96,8 +96,10 @@ class Explorer:
 
     @property
     def is_rugged(self) -> bool:
-        """Whether the calls ran out on many climbs, before several had led to the heaviest peak."""
-        hits, is_many = self.peaks.listings.hits[0], self.effort.climbs >= tuning.RUGGED_CLIMBS
+        """Whether the calls ran out on many climbs, before several had reached the greatest height."""
+        peaks = self.peaks.listings[self.peaks.listings.hits > 0]
+        hits = peaks.hits[peaks.height > peaks.height.max(initial=-math.inf) - 1].sum()
+        is_many = self.effort.climbs >= tuning.RUGGED_CLIMBS
         return bool(not hits or (self._is_spent() and is_many and hits < tuning.AGREEING_CLIMBS))
 
     def trace(self, x: Floats, weights: Floats, level: float, evaluate: Evaluate) -> None:

@@ -15,7 +15,8 @@ from mcmc_mpi.samplers.density.fitting import Sample, defended, fit, most_compon
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.tables import Proposals, Tables
 from mcmc_mpi.samplers.density.unbounded import to_unbounded
-from mcmc_mpi.samplers.emulation.contest import Contest, Draws, Entry, log_emulated
+from mcmc_mpi.samplers.density.warp import Warp
+from mcmc_mpi.samplers.emulation.contest import Draws, Entry, log_emulated, winners
 from mcmc_mpi.samplers.emulation.emulator import Emulator
 from mcmc_mpi.samplers.emulation.frames import widest_first
 from mcmc_mpi.samplers.emulation.from_values import DEPTH, Calls
@@ -28,19 +29,19 @@ _FEWEST_TO_REMAP = 50  # Independent draws.
 _FEWEST_TO_REWEIGHT = tuning.Linear(100, 20)
 _DEEPEST = tuning.Linear(300, 10)  # Nats under its level, beyond which a call may be a sentinel.
 _BODY = 0.023, 0.977
+_FIRST_SHARE = 0.7  # Of a peak's weight, for its emulator.
 _LEAST_LEFT = 0.1  # Of each draw's weight, for the mixture.
 
 
 class Standing(Record):
-    """Of the emulator."""
+    """Of an emulator."""
 
-    exists: bool
-    share: float  # Of the proposals, that it has earned.
+    share: float  # Of the proposals, that it has earned. 0 where there is none.
     error: float  # Of its log density, in nats.
 
 
 class Learned(NamedTuple):
-    standing: Standing
+    standings: Annotated[Records, Standing, "emulator"]
     # The mixture that has never seen a held-out point, and the one that has seen them all.
     mixtures: Annotated[Tables, 2]
 
@@ -51,95 +52,112 @@ class Learner:
     def __init__(self, state: State, units: Floats, generator: np.random.Generator) -> None:
         self._units, self._generator, self._memory = units, generator, state[Memory]
         self._proposals, self._recipe = state[Proposals], state[Recipe]
-        self.standing, self._mixtures = state[Learned]
-        self._space, self._warp, self._d = self._recipe.space, self._proposals.warp, len(units)
+        self._standings, self._mixtures = state[Learned]
+        self._space, self._d = self._recipe.space, len(units)
+        self._warps = [Warp(*parts) for parts in zip(*self._proposals.warps, strict=True)]
 
     @property
     def mixture(self) -> Mixture:
         return self._mixtures.get(1)
 
-    def _emulator(self) -> Emulator | None:
-        return Emulator.get(self._warp) if self.standing.exists else None
+    @property
+    def doubt(self) -> float:
+        """From 0 where emulators fit all of the posterior well, to 1 where they do not."""
+        shares, errors = self._standings.share, self._standings.error
+        doubts = np.interp(errors, (tuning.GOOD_ERROR, tuning.POOR_ERROR), (0, 1))
+        return float(np.clip(max(shares @ doubts, 2 * (0.9 - shares.sum())), 0, 1))
 
-    def begin_with(self, mixture: Mixture) -> None:
-        """The rounds so far no longer describe the target."""
+    def _entries(self) -> list[Entry]:
+        rows = zip(self._warps, self._standings.tolist(), strict=True)
+        return [Entry(Emulator.get(warp), share, 0, error) for warp, (share, error) in rows if share]
+
+    def _adopt(self, entries: list[Entry]) -> None:
+        self._standings[:] = 0
+        for place, entry in enumerate(entries):
+            self._standings[place] = max(entry.share, 1e-9), min(entry.error, 1e9)
+            entry.emulator.put(self._warps[place])
+
+    def begin_with(self, mixture: Mixture, peaks: int = 0, old_share: float = 0) -> None:
+        """The rounds so far no longer describe the target.
+
+        The mixture's first components are `peaks`, each the seed of an emulator. The earlier
+        emulators keep some of their shares.
+        """
         for place in 0, 1:
             self._mixtures.put(place, mixture)
         self._memory.rounds.oldest = self._memory.rounds.last + 1
         self._memory.body[:] = mixture.envelope()[0] + np.outer([-2, 2], mixture.spreads())
-
-    def emulate_peak(self, peak: Mixture, share: float) -> None:
-        if len(self._warp.coordinates):
-            emulator = Emulator.normal(widest_first(peak.means[0], peak.factors[0], self._units))
-            self._adopt(Entry(emulator, share, 0, tuning.POOR_ERROR))
-
-    def _adopt(self, entry: Entry | None) -> None:
-        self.standing.exists = entry is not None
-        self.standing.share, self.standing.error = (entry.share, entry.error) if entry else (0, 1)
-        if entry is not None:
-            entry.emulator.put(self._warp)
+        entries = [one._replace(share=one.share * old_share) for one in self._entries() if old_share]
+        for weight, mean, factor, _ in [*zip(*mixture, strict=True)][: min(peaks, len(self._warps))]:
+            emulator = Emulator.normal(widest_first(mean, factor, self._units))
+            entries.append(Entry(emulator, _FIRST_SHARE * weight, 0, tuning.POOR_ERROR))
+        self._adopt(sorted(entries, key=lambda one: -one.share)[: len(self._warps)])
 
     def fit(self, beta: float) -> None:
         seen, weights = self._memory.pool(beta).thinned(_FITTED_POINTS(self._d), self._generator)
-        start, entry = self._mixtures.get(0), None
+        start, entries = self._mixtures.get(0), list[Entry]()
         if beta == 1:
-            start, entry = self._choose_maps_and_emulator(seen, weights, start)
-        self._adopt(entry)
+            start, entries = self._choose_maps_and_emulators(seen, weights, start)
         z, log_jacobian = to_unbounded(self._space, seen.x)
         heights, left = seen.log_target(beta) + log_jacobian, weights
         self._memory.body[:] = np.quantile(z, _BODY, axis=0, weights=weights, method="inverted_cdf")
-        if entry is not None:
-            emulated = log_emulated(entry.emulator, z)
+        if share := sum(one.share for one in entries):
+            emulated = _log_emulated(entries, z) - np.log(share)
             covered = np.exp(emulated - heights - shapes.middle(emulated - heights, weights, 0.75))
-            left = weights * np.maximum(1 - covered, _LEAST_LEFT if entry.share > 0.9 else 1)
+            left = weights * np.maximum(1 - covered, _LEAST_LEFT if share > 0.9 else 1)
         if beta == 1 and left.sum() > _FEWEST_TO_REWEIGHT(self._d):
             left = shapes.favour_thin(left, heights - start.log_density(z.T))
         rows, left = Weighted(seen, left).thinned_rows(200 + 20 * left.sum(), self._generator)
-        sample = Sample(z[rows], left, seen.held_out[rows], heights[rows], entry is not None)
+        sample = Sample(z[rows], left, seen.held_out[rows], heights[rows], beta == 1)
         found = fit(sample, start, most_components(self._d), self._generator)
         for place, mixture in enumerate(found):
             self._mixtures.put(place, mixture)
-        if entry is not None:
+        if share:
             held = seen.held_out if seen.held_out.any() else ~seen.held_out
             rival = found.trained.log_density(z[held].T)
-            blend = best_blend(emulated[held], rival, heights[held], weights[held])
-            self.standing.share = blend.share
+            earned = best_blend(emulated[held], rival, heights[held], weights[held]).share / share
+            entries = [one._replace(share=one.share * earned) for one in entries]
+        self._adopt(entries)
 
-    def _choose_maps_and_emulator(
+    def _choose_maps_and_emulators(
         self, seen: Seen, weights: Floats, mixture: Mixture
-    ) -> tuple[Mixture, Entry | None]:
-        """Other maps need a new emulator, so they must show that it is a better one."""
-        calls, entry, space = self._telling_calls(), None, self._space.copy()
-        if can_emulate := len(self._warp.coordinates) > 0:
-            entry = self._contest(space, calls, seen, weights, mixture, self._emulator())
-        if weights.sum() < _FEWEST_TO_REMAP or (entry is not None and entry.is_good):
-            return mixture, entry
-        moved, other = maps.remap(space, seen.x, weights, mixture), None
+    ) -> tuple[Mixture, list[Entry]]:
+        """Other maps need new emulators, so they must show that those are better."""
+        calls, space = self._telling_calls(), self._space.copy()
+        entries = self._contests(space, calls, seen, weights, mixture, self._entries())
+        is_good = all(one.error < tuning.GOOD_ERROR for one in entries)
+        share = sum(one.share for one in entries)
+        if weights.sum() < _FEWEST_TO_REMAP or (is_good and share > 0.9):
+            return mixture, entries
+        moved = maps.remap(space, seen.x, weights, mixture)
         if (space.kind == self._space.kind).all():
-            return mixture, entry
-        if can_emulate:
-            other = self._contest(space, calls, seen, weights, moved, None)
-        if entry is not None and entry.share > 0.5 and not (other and other.score > entry.score):
-            return mixture, entry
+            return mixture, entries
+        others = self._contests(space, calls, seen, weights, moved, [])
+        if share > 0.5 and _mean_score(entries) >= _mean_score(others):
+            return mixture, entries
         self._space[:] = space
-        return moved, other
+        return moved, others
 
-    def _contest(
+    def _contests(
         self,
         space: Records,
         calls: Seen,
         seen: Seen,
         weights: Floats,
         mixture: Mixture,
-        holder: Emulator | None,
-    ) -> Entry | None:
+        holders: list[Entry],
+    ) -> list[Entry]:
+        """One on each island. The shares are of all proposals."""
+        if not self._warps:
+            return []
         rounds, (z, log_jacobian) = self._memory.rounds, to_unbounded(space, calls.x)
         heights = calls.log_target(1) + log_jacobian
         levels = np.maximum(heights, calls.log_source + log_jacobian + rounds.level)
         values, (z, log_jacobian) = Calls(z, heights, levels), to_unbounded(space, seen.x)
         rival = defended(mixture).log_density(z.T)
         draws = Draws(z, weights, seen.held_out, seen.log_target(1) + log_jacobian, rival)
-        return Contest(values, draws, self._warp, self._units).winner(holder, int(rounds.last))
+        emulators = [one.emulator for one in holders]
+        return winners(values, draws, emulators, self._warps, self._units, int(rounds.last))
 
     def _telling_calls(self) -> Seen:
         """Newer ones reach further, and a few deep ones show where the posterior ends."""
@@ -148,42 +166,53 @@ class Learner:
         ranks = np.log1p(np.maximum(-excess, 0) / DEPTH) - 0.4 * np.clip(excess, 0, 3)
         ranks += 0.25 * (rounds.last - seen.round) + self._generator.logistic(0, 0.3, len(ranks))
         usable = np.flatnonzero(~seen.held_out & (excess > -_DEEPEST(self._d)))
-        terms = self._warp.coordinates.last_scale.max(initial=0)
-        most = int(max(_FITTED_CALLS(self._d), 4 * terms))
+        terms = self._proposals.warps.coordinates.last_scale.max(initial=0)
+        most = int(max(_FITTED_CALLS(self._d), 4 * terms)) * max(1, np.count_nonzero(self._standings.share))
         return seen.rows(usable[np.argsort(ranks[usable], kind="stable")[:most]])
 
     def log_proposal(self, x: Floats) -> Floats:
         """The density of (n, d) points x under the proposal for kept draws."""
         z, log_jacobian = to_unbounded(self._space, x)
-        logs = defended(self.mixture, outer=True).log_density(z.T)
-        if (emulator := self._emulator()) is not None:
-            share = self._share(learning=False)
-            emulated = log_emulated(emulator, z, self._caution(learning=False))
-            logs = np.logaddexp(logs + np.log(1 - share), emulated + np.log(share))
+        logs, shares = defended(self.mixture, outer=True).log_density(z.T), self._shares(False)
+        if len(shares):
+            entries = [one._replace(share=s) for one, s in zip(self._entries(), shares, strict=True)]
+            emulated = _log_emulated(entries, z, self._caution(False))
+            logs = np.logaddexp(logs + np.log(1 - shares.sum()), emulated)
         return logs - log_jacobian
 
-    def _share(self, *, learning: bool) -> float:
-        return float(np.clip(self.standing.share, *tuning.EMULATOR_SHARES[learning]))
+    def _shares(self, learning: bool) -> Floats:
+        """Light islands are favoured, like a mixture's light components."""
+        shares = self._standings.share[self._standings.share > 0]
+        even = shares ** (1 - tuning.EVENNESS[learning])
+        total = np.clip(shares.sum(), *tuning.EMULATOR_SHARES[learning])
+        return np.asarray(total * even / even.sum())
 
-    def _caution(self, *, learning: bool) -> float:
-        """The worse an emulator fits within the draws, the less it is trusted beyond them."""
-        errors = tuning.GOOD_ERROR, tuning.POOR_ERROR
-        return float(np.interp(self.standing.error, errors, tuning.CAUTION[learning]))
+    def _caution(self, learning: bool) -> float:
+        """The worse the fit within the draws, the less it is trusted beyond them."""
+        return float(np.interp(self.doubt, (0, 1), tuning.CAUTION[learning]))
 
-    def publish(self, *, learning: bool, peaks: Mixture | None = None) -> None:
-        """Give the chains their proposal, with some peaks that the fits have lost."""
-        proposal, warped = defended(self.mixture, learning=learning, outer=True), 0
-        share = self._share(learning=learning) * self.standing.exists
-        if peaks is not None:
-            lost = tuning.LOST_PEAKS[learning]
-            proposal = proposal.joined(peaks, lost / (1 - share + lost * share))
-            share *= 1 - lost
-            trained = self._mixtures.get(0)
-            if room := min(len(peaks.weights), most_components(self._d) - len(trained.weights)):
-                self._mixtures.put(0, trained.joined(peaks.only(np.arange(room)), lost))
-        if self.standing.exists:
-            around = around_normal(self._d, self._caution(learning=learning))
-            proposal, warped = proposal.joined(around, share), len(around.weights)
-        self._proposals.tables.put(0, proposal, warped)
+    def publish(self, *, learning: bool, lost: Mixture | None = None) -> None:
+        """Give the chains their proposal, with what the fits have `lost`."""
+        proposal, shares = defended(self.mixture, learning=learning, outer=True), self._shares(learning)
+        if lost is not None:
+            share, trained = tuning.LOST_SHARE[learning], self._mixtures.get(0)
+            shares *= 1 - share
+            proposal = proposal.joined(lost, share / (1 - shares.sum()))
+            if room := min(len(lost.weights), most_components(self._d) - len(trained.weights)):
+                self._mixtures.put(0, trained.joined(lost.only(np.arange(room)), share))
+        warps, around = [-1] * len(proposal.weights), around_normal(self._d, self._caution(learning))
+        for place, share in enumerate(shares):
+            proposal = proposal.joined(around, share / (1 - shares[place + 1 :].sum()))
+            warps += [place] * len(around.weights)
+        self._proposals.tables.put(0, proposal, np.array(warps))
         low, high = self._memory.body
         self._recipe.units[0] = np.where(high > low, (high - low) / 4, self.mixture.spreads())
+
+
+def _log_emulated(entries: list[Entry], z: Floats, *caution: float) -> Floats:
+    logs = [np.log(one.share) + log_emulated(one.emulator, z, *caution) for one in entries]
+    return np.asarray(np.logaddexp.reduce(logs))
+
+
+def _mean_score(entries: list[Entry]) -> float:
+    return sum(one.score for one in entries) if entries else -np.inf

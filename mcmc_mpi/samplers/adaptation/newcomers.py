@@ -45,6 +45,11 @@ class Newcomers:
         ]
         return self.uncovered(summits) if self._rounds.last else summits
 
+    def overlooked(self) -> list[Summit]:
+        """Peaks that outweigh all that the chains know."""
+        heavy = [one for one in self.heavy() if one.log_mass > self._rounds.level + tuning.THIN]
+        return self.uncovered(heavy) if self._rounds.oldest <= self._rounds.last else []
+
     def uncovered(self, summits: list[Summit]) -> list[Summit]:
         if not summits:
             return []
@@ -70,10 +75,7 @@ class Newcomers:
             old = old.only(np.argsort(-old.weights, kind="stable")[: most - count])
             new = count / max(count + 1, len(self.heavy()))
             mixture, chains = peaks.joined(old, 1 - new), chains[: int(new * len(chains))]
-            learner.standing.share *= (1 - new) / 2
-        learner.begin_with(mixture)
-        if rise > 1:
-            learner.emulate_peak(peaks, 0.7 * mixture.weights[0])
+        learner.begin_with(mixture, count, 1 - mixture.weights[:count].sum() if keeps_old else 0)
         if len(chains):
             self._send(chains, peaks, evaluate)
 

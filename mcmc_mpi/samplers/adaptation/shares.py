@@ -33,10 +33,10 @@ def first_shares(local: float) -> Floats:
     return np.array([1 - local * len(tuning.LOCAL_SIZES)] + [local] * len(tuning.LOCAL_SIZES))
 
 
-def share_by_progress(scores: Records, *, learning: bool) -> Floats:
+def share_by_progress(scores: Records, *, learning: bool, evenness: float = 1) -> Floats:
     """From one rung's scores. Where independent draws mostly pass, few local ones are needed."""
     gains = _gains(scores)
-    gains[0] *= tuning.TRAINING_BONUS if learning else tuning.EVIDENCE_BONUS
+    gains[0] *= evenness * (tuning.TRAINING_BONUS if learning else tuning.EVIDENCE_BONUS)
     wanted = (gains / gains.max()) ** tuning.GREED
     least = np.array(tuning.LEAST_SHARES)
     least[1:] *= np.clip(2 * (1 - scores.accepted[0] / max(scores.tried[0], 1)), 0.2, 1)

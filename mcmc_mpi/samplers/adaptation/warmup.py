@@ -10,11 +10,13 @@ import math
 
 import numpy as np
 
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import annealing, shapes, shares
 from mcmc_mpi.samplers.adaptation.coverage import Coverage, surprising_share
 from mcmc_mpi.samplers.adaptation.edge_checks import EdgeCheck
+from mcmc_mpi.samplers.adaptation.evidence import importance
 from mcmc_mpi.samplers.adaptation.exploration import Explorer
 from mcmc_mpi.samplers.adaptation.learning import Learner
 from mcmc_mpi.samplers.adaptation.memory import Memory
@@ -71,7 +73,7 @@ class WarmUp:
         self.beta, self.scores = float(self.recipe.betas[0]), total_scores(state)[0]
         self.calls = float(self.scores.tried.sum())
         self.acceptance = float(self.scores.accepted[0] / max(1, self.scores.tried[0]))
-        self.next_calls = max(tuning.ROUND_CALLS(self.d), min(self.d, MOST_WARPED) ** 2)
+        self.next_calls = tuning.ROUND_CALLS(min(self.d, 20))
 
     def start(self) -> Round:
         problem, x = self.problem, self.walkers.x[:, 0]
@@ -89,8 +91,8 @@ class WarmUp:
         phase = (self.search, self.anneal, self.fit, self.watch)[before](evaluate)
         import os
         if os.environ.get("V"):
-            e, r = self.explorer.effort, self.learner.standing
-            print(f"{Phase(before).name[:4]} step {self.step} calls {self.calls:.0f} b {self.beta:.2g} acc {self.acceptance:.2f} rate {self.progress.rate:.3f} drift {self.memory.has_drifted:d} calm {progress.calm_calls:.0f} | search {e.calls} climbs {e.climbs} tops {e.tops} | emu {self.learner._emulator().size if r.exists else 0} err {r.error:.2f} share {r.share:.2f} K {len(self.learner.mixture.weights)} kinds {''.join(map(str,self.recipe.space.kind[:13]))} ind {self.recipe.shares[0,0]:.2f} t {__import__('time').process_time():.2f}")
+            e, r = self.explorer.effort, self.learner._entries()
+            print(f"{Phase(before).name[:4]} step {self.step} calls {self.calls:.0f} b {self.beta:.2g} acc {self.acceptance:.2f} rate {self.progress.rate:.3f} drift {self.memory.has_drifted:d} calm {progress.calm_calls:.0f} | search {e.calls} climbs {e.climbs} tops {e.tops} | emu {[(o.emulator.size,round(o.error,2),round(o.share,2)) for o in r]} K {len(self.learner.mixture.weights)} kinds {''.join(map(str,self.recipe.space.kind[:13]))} ind {self.recipe.shares[0,0]:.2f} t {__import__('time').process_time():.2f}")
         if before in (Phase.ANNEALING, Phase.FITTING) and self._must_end():
             phase = Phase.SAMPLING
         if phase == Phase.SAMPLING != before:
@@ -116,7 +118,8 @@ class WarmUp:
         return Phase.FITTING
 
     def _welcome(self, evaluate: Evaluate, lightest: float = tuning.TOO_LIGHT) -> bool:
-        if summits := self.newcomers.lacking(self.explorer.peaks.news(), lightest):
+        news = self.newcomers.lacking(self.explorer.peaks.news(), lightest)
+        if summits := news or self.newcomers.overlooked():
             self.newcomers.welcome(summits, evaluate)
             self._start_fitting_again()
             self.recipe.shares[0] = shares.first_shares(0.015)
@@ -125,7 +128,6 @@ class WarmUp:
     def _start_annealing(self) -> Phase:
         (self.recipe.space[:], centre, spreads), self.beta = self.explorer.ground, 0.0
         self.learner.begin_with(Mixture.single(centre, np.diag(spreads), 10 + 2 * self.d))
-        self.learner.standing.exists = False
         self.recipe.shares[0] = shares.first_shares(0.02)
         self.explorer.peaks.listings.is_new = True
         self._start_fitting_again()
@@ -153,7 +155,7 @@ class WarmUp:
         settled = self._has_settled() and self.progress.searched and self.problem.warmup is None
         rescue(self.walkers, self.generator, lift=chains_lift(self.state))
         # Kept draws get the proposal that fresh calls have just tried, unless a fit is safe.
-        if not settled or self.learner.standing.error < tuning.GOOD_ERROR:
+        if not settled or not self.learner.doubt:
             self._refit()
         if not self.progress.searched:
             return Phase.SEARCHING
@@ -180,9 +182,14 @@ class WarmUp:
     def _rate(self) -> float:
         """Independent draws a call."""
         if self.acceptance > 0.15:  # Far less noisy, and the same on heavy tails and modes.
-            waits = self.state[Tracks].waits.squares.sum()
-            return float(min(draws_a_step(self.acceptance), self.calls / waits))
+            seen = importance(self.state[Tracks].ratios[:, 0])
+            return float(min(draws_a_step(self.acceptance), seen.effective / seen.drawn))
         return draws_a_step(self.scores.progress.sum() / self.calls)
+
+    def _shares(self, *, learning: bool) -> Floats:
+        """Uneven ratios make chains stick, which the mean progress does not show."""
+        evenness = self._rate() / draws_a_step(self.acceptance) if self.acceptance > 0.15 else 1
+        return shares.share_by_progress(self.scores, learning=learning, evenness=evenness)
 
     def _surprise(self) -> float:
         seen, weights = self.memory.pool(1, rounds=0)
@@ -205,12 +212,11 @@ class WarmUp:
 
     def calls_to_settle(self) -> float:
         """A proposal that fits poorly is the likeliest to have left something out."""
-        progress, standing = self.progress, self.learner.standing
+        progress, care = self.progress, 2**self.progress.relearnings
         rate = float(progress.rate) or tuning.GOOD_RATE / 2
         poorness = np.clip(tuning.GOOD_RATE / rate, 1, tuning.POOREST)
-        draws = tuning.ENOUGH_DRAWS(self.d) * poorness**2 * 2**progress.relearnings
-        doubt = np.interp(standing.error, (tuning.GOOD_ERROR, tuning.POOR_ERROR), (0, 1))
-        calm = tuning.CALM_CALLS(self.d) * max(doubt, 1 - standing.share - 0.1) * 2**progress.relearnings
+        draws = tuning.ENOUGH_DRAWS(self.d) * poorness * care
+        calm = tuning.CALM_CALLS(min(self.d, 20)) * self.learner.doubt * care
         return float(max((draws - progress.fitting_draws) / rate, calm - progress.calm_calls))
 
     def _start_fitting_again(self) -> None:
@@ -218,10 +224,12 @@ class WarmUp:
         progress.fitting_draws = progress.fitting_calls = progress.calm_calls = progress.rate = 0
 
     def _refit(self) -> None:
-        self.recipe.shares[0] = shares.share_by_progress(self.scores, learning=True)
+        self.recipe.shares[0] = self._shares(learning=True)
         self.learner.fit(self.beta)
         if not self.memory.has_drifted:
             self.next_calls *= np.clip(tuning.SLOW_RATE / self._rate(), 1, 3)
+        if self.learner.doubt and self.d <= MOST_WARPED:  # Enough to fit every curvature.
+            self.next_calls = max(self.next_calls, self.d**2)
 
     def _must_end(self) -> bool:
         rounds, warmup, mixture = self.memory.rounds, self.problem.warmup, self.learner.mixture
@@ -235,7 +243,7 @@ class WarmUp:
 
     def inspect(self, evaluate: Evaluate) -> None:
         """As warm-up ends: fix the moves, and look for what the draws will not be able to show."""
-        space, found = self.recipe.space, shares.share_by_progress(self.scores, learning=False)
+        space, found = self.recipe.space, self._shares(learning=False)
         self.recipe.shares[0], self.progress.search_calls = found, self.explorer.effort.calls
         self.recipe.span.block = shares.block_length(self.scores, found, self.problem.chains)
         self.doubts.hurried |= not self.progress.searched
@@ -255,7 +263,7 @@ class WarmUp:
             progress.relearnings += 1
             return Phase.FITTING
         self.doubts.missed_mode |= bool(self.newcomers.lacking(self.explorer.peaks.news(), tuning.LIGHT))
-        is_thin = Coverage.of(self.state).is_thin or self._surprise() > 5 * tuning.SURPRISING_SHARE
+        is_thin = Coverage.of(self.state).is_thin or self._surprise() > tuning.THIN_SHARE
         if progress.relearnings >= tuning.MOST_RELEARNINGS or not is_thin:
             return Phase.SAMPLING
         progress.relearnings, progress.traced = progress.relearnings + 1, False
@@ -272,8 +280,8 @@ class WarmUp:
         if goes_on:  # With the same kernel and the same sums.
             span.first, span.length = self.step, 2 * span.length
             return Round(int(span.length), keep=True)
-        peaks = self.newcomers.lost() if self.beta == 1 else None
-        self.learner.publish(learning=not done, peaks=peaks)
+        lost = self.newcomers.lost() if self.beta == 1 else None
+        self.learner.publish(learning=not done, lost=lost)
         set_fences(self.recipe.space, self.problem.priors, self.memory.body)
         span.block = span.block if done else 1  # Warm-up needs its local steps to explore.
         steps = self._kept_steps() if done else self._next_steps()
@@ -288,7 +296,7 @@ class WarmUp:
 
     def _next_steps(self) -> int:
         calls = max(self.next_calls, tuning.ROUND_GROWTH * self.progress.fitting_calls)
-        steps = self._steps_for(max(calls, tuning.CALLS_A_PEAK(self.d) * len(self.newcomers.heavy())))
+        steps = self._steps_for(max(calls, tuning.CALLS_A_PEAK(self.d) * min(len(self.newcomers.heavy()), 20) * (self.beta == 1)))
         if (warmup := self.problem.warmup) is None:
             return steps
         steps = min(steps, max(tuning.SHORTEST_ROUND // 2, warmup // 6))

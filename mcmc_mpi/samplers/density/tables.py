@@ -9,7 +9,7 @@ from mcmc_mpi.arrays import Floats, Ints, Words
 from mcmc_mpi.lanes.jit import inline, lean_kernel
 from mcmc_mpi.lanes.streams import normal_pair
 from mcmc_mpi.samplers.density.mixture import Mixture
-from mcmc_mpi.samplers.density.warp import WARP_SCRATCH, Warp, to_normal
+from mcmc_mpi.samplers.density.warp import WARP_SCRATCH, Warp, nth, to_normal
 from mcmc_mpi.samplers.state import Record, Records
 
 
@@ -21,7 +21,7 @@ class Component(Record):
     weight: float  # The first of 0 ends the table.
     dof: float
     log_constant: float
-    warped: bool  # Whether it is a density of the emulator's w, not of z. These come last.
+    warp: int  # The emulator of whose w it is a density, or -1 for one of z. Those come first.
 
 
 class Tables(NamedTuple):
@@ -29,9 +29,9 @@ class Tables(NamedTuple):
     means: Annotated[Floats, "component", "d"]
     factors: Annotated[Floats, "component", "d", "d"]  # Transposed.
 
-    def put(self, table: int, mixture: Mixture, warped: int = 0) -> None:
+    def put(self, table: int, mixture: Mixture, warps: Ints | int = -1) -> None:
         count, components = len(mixture.weights), self.components[table]
-        components.warped = np.arange(len(components)) >= count - warped
+        components.warp[:count] = warps
         components.weight[count:] = 0
         components.weight[:count], components.dof[:count] = mixture.weights, mixture.dofs
         components.log_constant[:count] = mixture.log_constants()
@@ -46,7 +46,7 @@ class Tables(NamedTuple):
 class Proposals(NamedTuple):
     tables: Annotated[Tables, "table"]
     table_of_rung: Annotated[Ints, "rung"]
-    warp: Warp
+    warps: Annotated[Warp, "emulator"]
 
 
 def log_proposal(move: Any, rung: int, z: Floats, scratch: Floats) -> float:
@@ -65,10 +65,10 @@ def log_mixture(proposals: Proposals, table: int, z: Floats, scratch: Floats) ->
             tables.means[table, count],
             tables.factors[table, count],
         )
-        if one.warped and not components[count - 1].warped:
-            log_jacobian = to_normal(proposals.warp, z, w, products)
+        if one.warp >= 0 and one.warp != components[count - 1].warp:
+            log_jacobian = to_normal(nth(proposals.warps, one.warp), z, w, products)
         for j in range(d):
-            scratch[j] = (w[j] if one.warped else z[j]) - mean[j]
+            scratch[j] = (w[j] if one.warp >= 0 else z[j]) - mean[j]
         distance = 0.0
         for j in range(d):
             white = scratch[j] / factor[j, j]
@@ -91,7 +91,7 @@ def log_mixture(proposals: Proposals, table: int, z: Floats, scratch: Floats) ->
 
 @inline
 def warp_scratch(scratch: Floats, d: int) -> tuple[Floats, Floats]:
-    """Room for w and for the warp's products, where `log_mixture` leaves them."""
+    """Room for w and for the warp's products, beyond what `log_mixture` leaves."""
     room = scratch[d + 2 * _MOST_COMPONENTS :]
     return room[:d], room[d:]
 

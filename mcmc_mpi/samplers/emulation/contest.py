@@ -14,8 +14,9 @@ from mcmc_mpi.samplers.density.mixture import factor_of
 from mcmc_mpi.samplers.density.warp import Warp
 from mcmc_mpi.samplers.emulation import frames
 from mcmc_mpi.samplers.emulation.emulator import Emulator, Frame
-from mcmc_mpi.samplers.emulation.from_draws import fit_draws
+from mcmc_mpi.samplers.emulation.from_draws import fit_draws, with_likeliest_shapes
 from mcmc_mpi.samplers.emulation.from_values import Calls, ValueFit
+from mcmc_mpi.samplers.emulation.islands import islands
 
 _MOST_PASSES = 3
 _UNRELATED = tuning.Linear(30, 1)  # Nats by which a call exceeds the emulator in another mode.
@@ -47,6 +48,34 @@ def log_emulated(emulator: Emulator, z: Floats, caution: float = tuning.CAUTION[
     return np.nan_to_num(around.log_density(found.w) + found.log_jacobian, nan=-1e300)
 
 
+def winners(
+    calls: Calls, draws: Draws, holders: list[Emulator], rooms: list[Warp], units: Floats, turn: int
+) -> list[Entry]:
+    """One for each island, with its share and its score as parts of the whole."""
+    if (labels := islands(draws.z, draws.weights, calls.z, len(rooms))) is None:
+        return []
+    fits, found = np.array([log_emulated(one, draws.z) for one in holders]), []
+    for label in range(labels[0].max() + 1):
+        own, holder = labels[0] == label, None
+        mass = float(draws.weights[own].sum() / draws.weights.sum())
+        if holders:
+            holder = holders[int((np.maximum(fits[:, own], -1e9) @ draws.weights[own]).argmax())]
+        here = Draws(*(column[own] for column in draws))
+        here = here._replace(heights=here.heights - math.log(mass), rival=here.rival - math.log(mass))
+        contest = Contest(Calls(*(one[labels[1] == label] for one in calls)), here, rooms[0], units)
+        if (entry := contest.winner(holder, turn)) is not None:
+            found.append(entry._replace(share=mass * entry.share, score=mass * entry.score))
+    return found
+
+
+def _polished(fit: ValueFit, room: int) -> tuple[Emulator, float]:
+    for turn in range(1 + _MOST_PASSES):
+        if not fit.can_improve or (turn and not fit.grow(room)):
+            break
+        fit.descend(3)
+    return fit.emulator, fit.error
+
+
 class Contest:
     def __init__(self, calls: Calls, draws: Draws, room: Warp, units: Floats) -> None:
         self._calls, self._draws, self._room, self._units = calls, draws, room, units
@@ -67,27 +96,29 @@ class Contest:
         return best
 
     def _entrants(self, holder: Emulator | None, turn: int) -> Iterator[tuple[Emulator, float]]:
-        if holder is not None and holder.size > self._d * (self._d + 3) // 2:
-            yield from self._polished(holder)
-        elif holder is not None:
-            # A normal can be put in any order, and its errors show which.
-            if (fit := self._fit(holder)) is None:
-                yield holder, math.inf
-            else:
-                unchanged = holder, fit.error
+        if holder is not None:
+            fit = self._fit(holder)
+            unchanged = holder, fit.error if fit else math.inf
+            if fit and fit.can_improve and holder.is_linear:
+                # A normal can be put in any order, and its errors show which.
                 fit.descend(5)
-                if fit.error > tuning.GOOD_ERROR / 3:
+                if fit.can_improve:
                     frame = self._frame(*fit.emulator.linear_part(), fit.z, fit.pulls, turn)
-                    yield from self._polished(Emulator.normal(frame))
-                else:
-                    yield fit.emulator, fit.error
-                yield unchanged
+                    fit = self._fit(Emulator.normal(frame))
+            if fit:
+                yield _polished(fit, len(self._room.terms))
+            yield unchanged
         if self._size > _FEWEST_DRAWS(self._d):
-            shares = self._weights / self._size
-            centre = shares @ self._z
-            factor = factor_of((self._z - centre) * np.sqrt(shares)[:, None])
-            frame = self._frame(centre, factor, self._z, self._weights, turn)
-            yield from self._polished(fit_draws(frame.reaching(self._z), self._z, self._weights))
+            z, weights, shares = self._z, self._weights, self._weights / self._size
+            factor = factor_of((z - shares @ z) * np.sqrt(shares)[:, None])
+            frame = self._frame(shares @ z, factor, z, weights, turn).reaching(z)
+            fresh = with_likeliest_shapes(fit_draws(frame, z, weights), z, weights)
+            fit = self._fit(fresh)
+            # Values say nothing of walls, so it may be better without them.
+            unchanged = fresh, fit.error if fit else math.inf
+            if fit:
+                yield _polished(fit, len(self._room.terms))
+            yield unchanged
 
     def _frame(self, centre: Floats, factor: Floats, z: Floats, pulls: Floats, turn: int) -> Frame:
         if turn % 3 == 2:
@@ -95,7 +126,8 @@ class Contest:
         return frames.drivers_first(centre, factor, z, pulls)
 
     def _fit(self, start: Emulator) -> ValueFit | None:
-        calls = self._calls
+        if len((calls := self._calls).z) < _FEWEST_CALLS(self._d):
+            return None
         gaps = calls.heights - start.standardised(calls.z).log_density
         matter = (calls.heights > calls.levels - 3) & np.isfinite(gaps)
         if not matter.any():
@@ -103,22 +135,8 @@ class Contest:
         related = gaps < np.quantile(gaps[matter], 0.25) + _UNRELATED(self._d)
         if related.sum() < _FEWEST_CALLS(self._d):
             return None
-        start = start.reaching(calls.z[matter & related], self._z)
+        start = start.reaching(calls.z[matter & related])
         return ValueFit(start, Calls(*(column[related] for column in calls)))
-
-    def _polished(self, start: Emulator) -> Iterator[tuple[Emulator, float]]:
-        """Fitted to the values, and then as it was: values say nothing of walls."""
-        if (fit := self._fit(start)) is None:
-            yield start, math.inf
-            return
-        unchanged = start, fit.error
-        fit.descend(3)
-        for _ in range(_MOST_PASSES):
-            if fit.error < tuning.GOOD_ERROR / 3 or not fit.grow(len(self._room.terms)):
-                break
-            fit.descend(3)
-        yield fit.emulator, fit.error
-        yield unchanged
 
     def _judged(self, emulator: Emulator, error: float) -> Entry:
         if not emulator.fits_in(self._room):

@@ -13,22 +13,23 @@ import numpy as np
 
 from mcmc_mpi.arrays import Floats
 from mcmc_mpi.samplers.density.mixture import factor_of
-from mcmc_mpi.samplers.density.warp import LARGEST_LOG_SCALE, MOST_PRODUCTS, Warp
+from mcmc_mpi.samplers.density.warp import LARGEST_LOG_SCALE, MOST_PRODUCTS, MOST_WARPED, Warp
 
-MEAN, SCALE = range(2)
+MEAN, OFFSET, SCALE, KINDS = range(4)
 Monomial: TypeAlias = tuple[int, ...]  # The coordinates to multiply, rising.
 Polynomial: TypeAlias = dict[Monomial, float]
 
-_MOST_ADDED_TERMS = 2_000
+_MOST_EMULATORS, _MOST_ADDED_TERMS = 4, 2_000
 _REACH = 1.4  # The polynomials are trusted this many times as far out as the points go.
 _LARGEST_LOG_TAIL = 1.2
 
 
 def warp_sizes(d: int) -> dict[str, int]:
-    """With 0 for no emulator."""
+    if d > MOST_WARPED:
+        return dict.fromkeys(("emulator", "warped", "term", "product"), 0)
     added = min(_MOST_ADDED_TERMS, 60 * d)
     terms = d * (d + 3) // 2 + added
-    return {"warped": d, "term": terms, "product": min(MOST_PRODUCTS, 1 + 2 * terms)}
+    return {"emulator": min(_MOST_EMULATORS, max(1, 40 // d)), "warped": d, "term": terms, "product": min(MOST_PRODUCTS, 1 + 2 * terms)}
 
 
 class Frame(NamedTuple):
@@ -70,16 +71,20 @@ class Products(dict[Monomial, Floats]):
         return values
 
     def of(self, monomials: "Polynomial | list[Monomial]") -> Floats:
-        return np.array([self[one] for one in monomials])
+        return np.array([self[one] for one in monomials]).reshape(-1, self.y.shape[1])
+
+    def sum(self, polynomial: Polynomial) -> Floats:
+        return np.array([*polynomial.values()]) @ self.of(polynomial)
 
 
 class Standardised:
-    """The steps from (d, n) means and log scales to the density, and its derivatives by them."""
+    """The steps from the polynomials' sums to the density, and its derivatives by them."""
 
-    def __init__(self, products: Products, means: Floats, log_scales: Floats, shapes: Floats):
-        log_scales = np.clip(log_scales, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)
+    def __init__(self, products: Products, sums: Floats, shapes: Floats) -> None:
+        log_scales = np.clip(sums[SCALE::KINDS], -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)
         self.precisions = np.exp(-log_scales)
-        self.u = u = np.clip((products.y - means) * self.precisions, -1e30, 1e30)
+        self.scaled = np.clip((products.y - sums[MEAN::KINDS]) * self.precisions, -1e30, 1e30)
+        self.u = u = self.scaled - sums[OFFSET::KINDS]
         self.tails = low, high = _tails(shapes)[:, :, None]
         self.squares, self.a = 1 + u * u, np.arcsinh(u)
         self.bend, self.half = np.sqrt(1 + self.a * self.a), (high - low) / 2
@@ -94,7 +99,7 @@ class Standardised:
 
     @functools.cached_property
     def derivatives(self) -> Floats:
-        """(5, d, n): by the mean, the log scale and the three numbers of the shape."""
+        """(6, d, n): by each kind of polynomial, and by the three numbers of the shape."""
         a, bend, slope = self.a, self.bend, self.slope
         by_angle = self.w * (1 / self.cosh - self.cosh)
         by_a = by_angle * slope + self.half / (bend * bend * bend * slope)
@@ -102,7 +107,7 @@ class Standardised:
         by_middle, by_half = by_angle * a + 1 / slope, by_angle * (bend - 1) + a / (bend * slope)
         low, high = self.tails / 2
         by_tails = low * (by_middle - by_half), high * (by_middle + by_half)
-        return np.array([-by_u * self.precisions, -by_u * self.u - 1, -by_angle, *by_tails])
+        return np.array([-by_u * self.precisions, -by_u, -by_u * self.scaled - 1, -by_angle, *by_tails])
 
 
 def _tails(shapes: Floats) -> Floats:
@@ -112,22 +117,27 @@ def _tails(shapes: Floats) -> Floats:
 @dataclass(frozen=True)
 class Emulator:
     frame: Frame
-    polynomials: list[Polynomial]  # The mean and the log scale of each coordinate in turn.
+    polynomials: list[Polynomial]  # Each coordinate's three kinds in turn.
     shapes: Floats  # (3, d): the skew, and the logarithms of both tails' powers.
 
     @classmethod
     def normal(cls, frame: Frame) -> Self:
         d, polynomials = len(frame.centre), list[Polynomial]()
         for j in range(d):
-            polynomials += [dict.fromkeys([(), *((i,) for i in range(j))], 0.0), {(): 0.0}]
+            polynomials += [dict.fromkeys([(), *((i,) for i in range(j))], 0.0), {}, {(): 0.0}]
         return cls(frame, polynomials, np.zeros((3, d)))
 
-    def reaching(self, z: Floats, _: Floats) -> Self:
+    def reaching(self, z: Floats) -> Self:
         return replace(self, frame=self.frame.reaching(z))
 
     @property
     def size(self) -> int:
         return sum(map(len, self.polynomials))
+
+    @property
+    def is_linear(self) -> bool:
+        d = len(self.frame.centre)
+        return self.size == d * (d + 3) // 2
 
     def monomials(self) -> list[Monomial]:
         """All that it multiplies out, each after those that it is made from."""
@@ -137,7 +147,7 @@ class Emulator:
 
     def linear_part(self) -> tuple[Floats, Floats]:
         """The centre and the Cholesky factor of the normal that its first terms describe."""
-        means, scales = self.polynomials[MEAN::2], self.polynomials[SCALE::2]
+        means, scales = self.polynomials[MEAN::KINDS], self.polynomials[SCALE::KINDS]
         slopes = [[one.get((i,), 0.0) for i in range(len(means))] for one in means]
         root = self.frame.root @ np.linalg.inv(np.eye(len(means)) - slopes)
         centre = self.frame.centre + root @ [one[()] for one in means]
@@ -147,8 +157,7 @@ class Emulator:
         return self.size <= len(warp.terms) and len(self.monomials()) <= len(warp.products)
 
     def at(self, products: Products) -> Standardised:
-        sums = np.array([[*one.values()] @ products.of(one) for one in self.polynomials])
-        return Standardised(products, sums[MEAN::2], sums[SCALE::2], self.shapes)
+        return Standardised(products, np.array([*map(products.sum, self.polynomials)]), self.shapes)
 
     def standardised(self, z: Floats) -> Standardised:
         return self.at(Products(self.frame, z))
@@ -156,12 +165,12 @@ class Emulator:
     def put(self, warp: Warp) -> None:
         frame, each, monomials = self.frame, warp.coordinates, self.monomials()
         places = {monomial: place for place, monomial in enumerate(monomials)}
-        warp.extent.log_volume = frame.log_volume
+        each.log_volume = frame.log_volume / len(each)
         warp.root[:], warp.inverse[:] = frame.root, frame.inverse
         each.centre, each.low, each.high = frame.centre, frame.low, frame.high
         each.skew, (each.low_tail, each.high_tail) = self.shapes[0], _tails(self.shapes)
         ends = np.cumsum([len(one) for one in self.polynomials])
-        each.last_mean, each.last_scale = ends[MEAN::2], ends[SCALE::2]
+        each.last_mean, each.last_offset, each.last_scale = ends.reshape(-1, KINDS).T
         lasts = [one[-1] for one in monomials[1:]]
         each.last_product = 1 + np.searchsorted(lasts, np.arange(len(each)), side="right")
         warp.products.earlier[: len(places)] = [places[one[:-1]] for one in monomials]
@@ -174,7 +183,7 @@ class Emulator:
         for j, end in enumerate(each.last_product):
             for earlier in warp.products.earlier[len(monomials) : end].tolist():
                 monomials.append((*monomials[earlier], j))
-        ends = np.column_stack([each.last_mean, each.last_scale]).ravel()
+        ends = np.column_stack([each.last_mean, each.last_offset, each.last_scale]).ravel()
         polynomials = [
             {monomials[product]: coefficient for product, coefficient in terms.tolist()}
             for terms in np.split(np.asarray(warp.terms), ends)[:-1]

@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
-from mcmc_mpi.samplers.emulation.emulator import Emulator, Products, Standardised
-from mcmc_mpi.samplers.emulation.terms import grown
+from mcmc_mpi.samplers.emulation.emulator import KINDS, Emulator, Products, Standardised
+from mcmc_mpi.samplers.emulation.terms import Bar, grown
 
 DEPTH = 4.0  # Nats under a point's level, from which errors count less and less.
 _PENALTY = 16.0  # A term must remove so many points' worth of the squared error,
 _NEGLIGIBLE = 1e-4  # and so much variance, in nats squared.
+_EXACT = 0.05  # Nats of error that leave nothing to gain.
 _CALLS_A_TERM = 3.0
-_TERMS_A_PASS = 10
+_TERMS_A_PASS = 16
 _MOST_SOLVED = 1_500  # More coefficients are solved for by iteration.
 
 
@@ -42,17 +43,25 @@ class ValueFit:
         self.emulator, self._at = start, start.at(self._products)
         gaps = calls.heights - self._at.log_density
         self._offset = float(np.quantile(gaps, 0.5, weights=slopes**2, method="inverted_cdf"))
-        self._damping = 1e-4
+        self._damping, self._spent = 1e-4, 0
 
     def _errors(self, at: Standardised, offset: float) -> tuple[Floats, Floats]:
         found, slopes = _softened(at.log_density + offset - self._levels)
         return self._wanted - found, slopes
 
+    def _squares(self) -> float:
+        errors = self._errors(self._at, self._offset)[0]
+        return float(errors @ errors)
+
+    @property
+    def can_improve(self) -> bool:
+        unknowns = self.emulator.size + self.emulator.shapes.size
+        return self.error > _EXACT and len(self.z) > 1.2 * unknowns
+
     @property
     def error(self) -> float:
-        """Typical, in nats."""
-        errors = self._errors(self._at, self._offset)[0]
-        return float(np.sqrt(errors @ errors / self.worth))
+        """Typical at fresh calls, in nats."""
+        return float(np.sqrt(self._squares() / max(self.worth - self._spent, self.worth / 10)))
 
     @property
     def pulls(self) -> Floats:
@@ -65,36 +74,30 @@ class ValueFit:
         errors, slopes = self._errors(self._at, self._offset)
         polynomials, size = [], self.emulator.size
         room = min(room, int(self.worth / _CALLS_A_TERM)) - size
-        most = min(_TERMS_A_PASS, 1 + 3 * room // len(self.emulator.polynomials))
-        for place, polynomial in enumerate(self.emulator.polynomials):
-            j, kind = divmod(place, 2)
-            change, errors = grown(
-                polynomial,
-                j,
-                self._products,
-                self._at.derivatives[kind, j] * slopes,
-                errors,
-                share=_PENALTY / max(self.worth - size, 1),
-                least=_NEGLIGIBLE * self.worth,
-                most=min(most, room),
-            )
-            room -= len(change) - len(polynomial)
-            polynomials.append(dict.fromkeys(change, 0.0) | polynomial)
+        d = len(self._products.y)
+        share, least = _PENALTY / max(self.worth - size, 1), _NEGLIGIBLE * self.worth
+        for j in range(d):
+            own = self.emulator.polynomials[KINDS * j : KINDS * (j + 1)]
+            bar = Bar(min(_TERMS_A_PASS, 1 + 3 * room // d, room), share, least)
+            effects = self._at.derivatives[:KINDS, j] * slopes
+            changes, errors = grown(own, effects, errors, self._products, j, bar)
+            room -= sum(map(len, changes)) - sum(map(len, own))
+            polynomials += [dict.fromkeys(new, 0.0) | old for new, old in zip(changes, own, strict=True)]
         self.emulator = replace(self.emulator, polynomials=polynomials)
         return self.emulator.size > size
 
     def descend(self, iterations: int) -> None:
         for _ in range(iterations):
-            before = self.error
-            if not self._step() or self.error > 0.97 * before:
+            before = self._squares()
+            if not self._step() or self._squares() > 0.94 * before:
                 return
 
     def _step(self) -> bool:
         emulator, (errors, slopes) = self.emulator, self._errors(self._at, self._offset)
         effects, rows = self._at.derivatives * slopes, []
         for place, polynomial in enumerate(emulator.polynomials):
-            rows.append(self._products.of(polynomial) * effects[place % 2, place // 2])
-        jacobian = np.vstack([*rows, effects[2:].reshape(-1, len(slopes)), slopes])
+            rows.append(self._products.of(polynomial) * effects[place % KINDS, place // KINDS])
+        jacobian = np.vstack([*rows, effects[KINDS:].reshape(-1, len(slopes)), slopes])
         sizes = np.sqrt(np.einsum("pn,pn->p", jacobian, jacobian)) + 1e-300
         jacobian /= sizes[:, None]
         gram = jacobian @ jacobian.T if len(sizes) <= _MOST_SOLVED else None
@@ -123,6 +126,7 @@ class ValueFit:
         errors = self._errors(at, self._offset + step[-1])[0]
         if better := bool(errors @ errors < to_beat):
             self.emulator, self._at, self._offset = moved, at, self._offset + step[-1]
+            self._spent = len(step)
         return better
 
 

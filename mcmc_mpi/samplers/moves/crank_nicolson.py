@@ -14,9 +14,8 @@ from typing import NamedTuple
 from mcmc_mpi.arrays import Floats, Words
 from mcmc_mpi.lanes.jit import lean_kernel
 from mcmc_mpi.lanes.streams import gamma, uniform
-from mcmc_mpi.samplers.contract import copy
 from mcmc_mpi.samplers.density.tables import Proposals, add_noise, log_mixture, log_proposal, warp_scratch
-from mcmc_mpi.samplers.density.warp import from_normal
+from mcmc_mpi.samplers.density.warp import from_normal, nth, to_normal
 from mcmc_mpi.samplers.moves.contract import BLOCK_START, Turn
 
 
@@ -37,16 +36,17 @@ class CrankNicolson(NamedTuple):
         dof, distance = components[k].dof, scratch[d + 2 * k + 1]
         spread = math.sqrt(0.5 * (dof + distance) / gamma(turn.block_stream, 0.5 * (dof + d)))
         mean, factor, size = tables.means[table, k], tables.factors[table, k], turn.setting
-        w, products = warp_scratch(scratch, d)
-        if components[k].warped:
-            copy(w, turn.origin)
+        products = warp_scratch(scratch, d)[1]
+        number = components[k].warp
+        if number >= 0:
+            to_normal(nth(self.proposals.warps, number), turn.z, turn.origin, products)
         if turn.block > 1:
             size = math.sqrt(_pull(size))
             _step(mean, factor, spread, size, turn.block_stream, turn.origin, turn.origin, scratch)
         _step(mean, factor, spread, size, turn.stream, turn.origin, turn.trial, scratch)
-        if components[k].warped:
-            from_normal(self.proposals.warp, turn.origin, turn.origin, products)
-            from_normal(self.proposals.warp, turn.trial, turn.trial, products)
+        if number >= 0:
+            for point in turn.origin, turn.trial:
+                from_normal(nth(self.proposals.warps, number), point, point, products)
         return 0.0
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mcmc_mpi.lanes.streams import gamma, uniform
 from mcmc_mpi.samplers.contract import copy
 from mcmc_mpi.samplers.density.tables import Proposals, add_noise, log_proposal, warp_scratch
-from mcmc_mpi.samplers.density.warp import from_normal
+from mcmc_mpi.samplers.density.warp import from_normal, nth
 from mcmc_mpi.samplers.moves.contract import NOTHING, Turn
 
 
@@ -27,8 +27,8 @@ class Independent(NamedTuple):
         copy(tables.means[table, k], turn.trial)
         spread = math.sqrt(0.5 * dof / gamma(turn.stream, 0.5 * dof))
         add_noise(tables.factors[table, k], spread, turn.stream, turn.trial, turn.scratch)
-        if components[k].warped:
+        if components[k].warp >= 0:
             products = warp_scratch(turn.scratch, len(turn.z))[1]
-            from_normal(self.proposals.warp, turn.trial, turn.trial, products)
+            from_normal(nth(self.proposals.warps, components[k].warp), turn.trial, turn.trial, products)
         copy(tables.means[table, 0], turn.origin)
         return 0.0
