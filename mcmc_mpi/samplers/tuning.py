@@ -72,18 +72,20 @@ NEARLY_EXACT = 0.5  # Nats of error within which a quadratic replaces annealing.
 # The search for peaks
 
 FIRST_DRAWS = Linear(30, 6)  # From the priors, before the first climbs.
-LEAST_SEARCH_CALLS = Linear(900, 160)  # In warm-up. What the climbs leave goes to draws.
+LEAST_SEARCH_CALLS = Linear(900, 130)  # In warm-up. What the climbs leave goes to draws.
 PLATEAU_DRAWS = 2_000, 100_000  # While all give one value: an ordinary one, or one under
 SENTINEL = -500.0  # this, which stands for "impossible".
 DRAWS_A_CLIMB = 64  # Later on.
 AGREEING_CLIMBS = 3  # Also the least that climb at once.
+FEWEST_CLIMBS = 6
 CLIMBS_A_PEAK = 6  # Fewer leave the next peak likely to be new (Boender and Rinnooy Kan, 1987).
 CLIMB_CALLS = Linear(0, 1_000)  # The most for one.
 SEARCH_CALLS = Linear(2_000, 4_000)  # After these the landscape counts as rugged, and is annealed.
 RUGGED_CLIMBS = 30  # Fewer, long climbs that end apart are on one thin ridge.
 TOO_LIGHT = 12.0  # Nats of mass under the heaviest peak, at which another is of no interest.
-LIGHT = 7.0  # The same, where minding it would set kept draws aside.
+LIGHT = 6.0  # The same, where minding it would set kept draws aside.
 THIN = 2.0  # Nats by which a peak's ratio to the proposal exceeds the usual, if that lacks it.
+MISSED = 5.0  # The same, for kept draws to be set aside.
 SEARCH_SHARE = 0.07  # Of the calls after warm-up,
 FULL_SHARE_CALLS = 50_000  # up to these. The search then grows with their square root.
 

@@ -19,7 +19,7 @@ _GROWTH = 4.0  # Of a basis vector in one iteration, where there is no curvature
 _LENGTHS, _SHORTER = np.array([0.1, 0.4, 1, 2.5]), np.array([0.02, 0.004, 0.0008])
 _LONGEST = 1.5  # Of a step, in the priors' spreads.
 _PATIENCE = 3
-_FLATTEST = 2e-3  # Of a curvature across the basis, that is believed.
+_FLATTEST = 4e-3  # Of a curvature across the basis, that is believed.
 _UNSEEN = 1e-7  # Nats.
 _MOST_CROSSED = 128  # With more parameters, curvatures across the basis cost too many calls.
 
@@ -77,7 +77,8 @@ def ascend(
         iteration += 1
         crossed = d <= _MOST_CROSSED and (iteration % crossing == 0 or seems_top)
         stencil = _stencil(d, crossed) * width
-        rises = (yield z, stencil @ basis.T) - height
+        heights = yield z, stencil @ basis.T
+        rises = heights - height
         slopes, curvature, misfit = _differences(rises, d, width)
         noise = (noise + misfit) / 2
         scales = np.sqrt(np.clip(np.abs(curvature.diagonal()), _GROWTH**-2, 1e4))
@@ -100,13 +101,13 @@ def ascend(
         step = slopes * min(1.0, _LONGEST / (np.abs(basis @ slopes / spreads).max() + 1e-300))
         for lengths in _LENGTHS, _SHORTER:
             steps = lengths[:, None] * step
-            along = (yield z, steps @ basis.T) - height
-            stencil, rises = np.vstack([stencil, steps]), np.append(rises, along)
-            if along.max() > 0 or hope < tolerance:
+            along = yield z, steps @ basis.T
+            stencil, heights = np.vstack([stencil, steps]), np.append(heights, along)
+            if along.max() > height or hope < tolerance:
                 break
-        calls, best, gain, last = calls + len(rises), stencil[rises.argmax()], rises.max(), None
+        calls, best, gain, last = calls + len(heights), stencil[heights.argmax()], heights.max() - height, None
         if gain > 0:
-            z, height, last = z + basis @ best, height + gain, (best, slopes)
+            z, height, last = z + basis @ best, heights.max(), (best, slopes)
             width = 0.1 * math.sqrt(min(best @ best, 2 * gain))
         else:
             width /= _GROWTH

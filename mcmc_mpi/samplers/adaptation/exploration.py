@@ -23,6 +23,7 @@ from mcmc_mpi.samplers.state import Record, Records, State
 
 _FIRST_BASIS = 0.1  # Of the priors' spreads.
 _NEAR_SHARE = 0.2  # Of a survey, drawn around the heaviest peak.
+_HOMING = 4.0  # A climb ends this many times as far from a known peak as makes two the same.
 _MOST_AT_ONCE = 16  # Climbs.
 
 
@@ -64,8 +65,8 @@ class Explorer:
 
     def wave(self, evaluate: Evaluate) -> bool:
         """The next draws and climbs of warm-up. True when they are enough."""
-        effort, least = self.effort, tuning.AGREEING_CLIMBS if self._is_wide else 1
-        count = max(least, min(self._climbs_wanted() - effort.climbs, effort.climbs, _MOST_AT_ONCE))
+        effort, least = self.effort, 2 if self._is_wide else 1
+        count = max(least, min(self._climbs_wanted() - effort.climbs, 2 * effort.climbs, _MOST_AT_ONCE))
         if not self._problem.has_initial:
             if not effort.draws:
                 self._draw(tuning.FIRST_DRAWS(self._d), evaluate)
@@ -120,7 +121,8 @@ class Explorer:
         return (effort.calls - effort.draws + 1) / effort.climbs if effort.climbs else 40 * self._d
 
     def _climbs_wanted(self) -> int:
-        return tuning.CLIMBS_A_PEAK * max(1, int(self.effort.tops)) if self._is_wide else 1
+        tops = int(self.effort.tops)
+        return max(tuning.FEWEST_CLIMBS, tuning.CLIMBS_A_PEAK * tops - 5) if self._is_wide else 1
 
     def _is_spent(self) -> bool:
         return bool(self.effort.calls > tuning.SEARCH_CALLS(self._d))
@@ -162,11 +164,11 @@ class Explorer:
         tops, limits = Nearness([one for one in self.peaks.all() if one.is_top]), self._limits()
 
         def is_known(z: Floats, height: float) -> bool:
-            return tops.same_as(z, height) is not None
+            return tops.same_as(z, height, _HOMING) is not None
 
         ascents = [ascend(one, limits, tuning.CLIMB_CALLS(self._d), is_known) for one in starts]
         summits = side_by_side(ascents, functools.partial(self._heights_at, evaluate))
-        return sum(self.peaks.enter(one) and one.is_top for one in summits)
+        return sum(self.peaks.enter(one, 1 if one.is_top else _HOMING) and one.is_top for one in summits)
 
     def _heights_at(self, evaluate: Evaluate, z: Floats, origins: Floats) -> Floats:
         x, log_jacobian = unbounded.from_unbounded(self.ground.space, z, origins)

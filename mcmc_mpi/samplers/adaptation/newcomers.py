@@ -29,7 +29,7 @@ class Newcomers:
         self._walkers, self._space = state[Walkers], state[Recipe].space
         self._rounds, self._d = state[Memory].rounds, len(self._space)
 
-    def lacking(self, summits: list[Summit], lightest: float) -> list[Summit]:
+    def lacking(self, summits: list[Summit], lightest: float, thin: float = tuning.THIN) -> list[Summit]:
         """Those that the proposal hardly covers, down to so many nats under the whole mass."""
         if not summits:
             return []
@@ -43,20 +43,20 @@ class Newcomers:
             if max(one.log_mass - heaviest.log_mass, one.height - heaviest.height - lightest / 2)
             > total - lightest
         ]
-        return self.uncovered(summits) if self._rounds.last else summits
+        return self.uncovered(summits, thin) if self._rounds.last else summits
 
     def overlooked(self) -> list[Summit]:
         """Peaks that outweigh all that the chains know."""
         heavy = [one for one in self.heavy() if one.log_mass > self._rounds.level + tuning.THIN]
         return self.uncovered(heavy) if self._rounds.oldest <= self._rounds.last else []
 
-    def uncovered(self, summits: list[Summit]) -> list[Summit]:
+    def uncovered(self, summits: list[Summit], thin: float = tuning.THIN) -> list[Summit]:
         if not summits:
             return []
         z = np.array([one.z for one in summits])
         x, log_jacobian = from_unbounded(self._explorer.ground.space, z, z)
         ratios = [one.height for one in summits] - log_jacobian - self._learner.log_proposal(x)
-        return [one for one, ratio in zip(summits, ratios, strict=True) if ratio > self._rounds.level + tuning.THIN]
+        return [one for one, ratio in zip(summits, ratios, strict=True) if ratio > self._rounds.level + thin]
 
     def mixture(self, summits: list[Summit]) -> Mixture:
         weights = normalised(_TRUST * np.array([one.log_mass for one in summits])) + 1e-3

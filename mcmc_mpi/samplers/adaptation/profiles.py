@@ -16,9 +16,10 @@ from mcmc_mpi.arrays import Floats
 from mcmc_mpi.samplers.adaptation.ascent import Summit, ascend, iteration_calls, side_by_side
 from mcmc_mpi.samplers.density.mixture import factor_of
 
-_MOST_PARAMETERS = 12
+_MOST_PARAMETERS = 6
 _OUTER = 0.15  # The share of the draws whose shape starts a profile.
-_MOST_STEPS, _MOST_ITERATIONS = 30, 7
+_MOST_STEPS, _MOST_ITERATIONS = 20, 6
+_MOST_FAILURES = 4  # Climbs that do not reach the ridge.
 _TOLERANCE = 0.7  # Nats, within which a climb is on the ridge.
 _NO_MASS = 9.0  # Nats under the densest part of a profile.
 _REACH = 0.6  # Of a bead along the profile, in steps.
@@ -56,10 +57,10 @@ def edges(z: Floats, weights: Floats) -> list[Edge]:
 
 
 def _least_normal(standard: Floats, shares: Floats) -> list[int]:
-    """By their third moments with each parameter, the largest first."""
-    moments = (standard**2 * shares[:, None]).T @ standard
-    order: list[int] = np.argsort(-np.square(moments).sum(axis=1), kind="stable").tolist()
-    return order
+    """In turn: those that most scale others, and those along which others most curve."""
+    moments = np.square((standard**2 * shares[:, None]).T @ standard)
+    orders = [np.argsort(-moments.sum(axis=axis), kind="stable") for axis in (0, 1)]
+    return [*dict.fromkeys(np.ravel(orders, order="F").tolist())]
 
 
 def trace(
@@ -79,7 +80,7 @@ def _profile(
     edge: Edge, level: float, limits: Floats
 ) -> Generator[tuple[Floats, Floats], Floats, list[Summit]]:
     (j, z, step, basis), beads, failures = edge, list[Summit](), 0
-    for _ in range(_MOST_STEPS):
+    while len(beads) < _MOST_STEPS and failures < _MOST_FAILURES:
         guess = float((yield z, step[None])[0])
         found = Summit(np.delete(z + step, j), guess, basis)
         if math.isfinite(guess) and len(z) > 1:
@@ -89,10 +90,11 @@ def _profile(
         bead = Summit(reached, found.height, whole)
         if not bead.log_mass > level - _NO_MASS:
             # A climb that ended on the ridge has shown that there is no more.
-            if found.is_top or len(z) == 1 or (failures := failures + 1) > 2:
+            if found.is_top or len(z) == 1:
                 break
-            step = step / 3
+            step, failures = step / 3, failures + 1
             continue
+        failures += not found.is_top and len(z) > 1
         miss = found.height - guess
         growth = 1.3 if miss < 1 + len(z) / 2 else 1.0 if miss < 100 * len(z) else 0.5
         beads.append(bead)

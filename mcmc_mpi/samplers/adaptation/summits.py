@@ -45,12 +45,12 @@ class Summits(NamedTuple):
         self.listings.is_new = False
         return found
 
-    def enter(self, summit: Summit) -> bool:
+    def enter(self, summit: Summit, slack: float = 1) -> bool:
         """True if it is a new one. A full table drops its lightest."""
         known, listings, log_mass = self.all(), self.listings, summit.log_mass
         if not math.isfinite(log_mass):
             return False
-        place = Nearness(known).same_as(summit.z, summit.height)
+        place = Nearness(known).same_as(summit.z, summit.height, slack)
         if is_new := place is None:
             place = min(len(known), len(listings) - 1)
             if listings.hits[place] and log_mass < listings.log_mass[place]:
@@ -71,9 +71,9 @@ class Nearness:
         self._heights = np.array([one.height for one in summits])
         self._normals = normals_at(summits) if summits else None
 
-    def same_as(self, z: Floats, height: float) -> int | None:
+    def same_as(self, z: Floats, height: float, slack: float) -> int | None:
         """The place of the summit that this point is at, if any."""
-        near = np.abs(self._heights - height) < (limit := _SAME(len(z)))
+        near = np.abs(self._heights - height) < (limit := slack * _SAME(len(z)))
         if self._normals is None or not near.any():
             return None
         distances = np.where(near, self._normals.distances(z[:, None])[:, 0], math.inf)

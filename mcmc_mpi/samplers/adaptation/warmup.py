@@ -14,6 +14,7 @@ from mcmc_mpi.arrays import Floats
 from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import annealing, shapes, shares
+from mcmc_mpi.samplers.adaptation.ascent import Summit
 from mcmc_mpi.samplers.adaptation.coverage import Coverage, surprising_share
 from mcmc_mpi.samplers.adaptation.edge_checks import EdgeCheck
 from mcmc_mpi.samplers.adaptation.evidence import importance
@@ -117,13 +118,17 @@ class WarmUp:
         self._welcome(evaluate)
         return Phase.FITTING
 
-    def _welcome(self, evaluate: Evaluate, lightest: float = tuning.TOO_LIGHT) -> bool:
-        news = self.newcomers.lacking(self.explorer.peaks.news(), lightest)
-        if summits := news or self.newcomers.overlooked():
+    def _welcome(self, evaluate: Evaluate) -> bool:
+        if summits := self._news() or self.newcomers.overlooked():
             self.newcomers.welcome(summits, evaluate)
             self._start_fitting_again()
             self.recipe.shares[0] = shares.first_shares(0.015)
         return bool(summits)
+
+    def _news(self) -> list[Summit]:
+        is_keeping = self.progress.phase == Phase.SAMPLING
+        limits = (tuning.LIGHT, tuning.MISSED) if is_keeping else (tuning.TOO_LIGHT, tuning.THIN)
+        return self.newcomers.lacking(self.explorer.peaks.news(), *limits)
 
     def _start_annealing(self) -> Phase:
         (self.recipe.space[:], centre, spreads), self.beta = self.explorer.ground, 0.0
@@ -259,10 +264,10 @@ class WarmUp:
         progress, spent = self.progress, self.explorer.effort.calls - self.progress.search_calls
         due = tuning.SEARCH_SHARE * min(self.calls, math.sqrt(tuning.FULL_SHARE_CALLS * self.calls))
         self.explorer.go_on(due - spent, evaluate)
-        if progress.relearnings < tuning.MOST_WELCOMES and self._welcome(evaluate, tuning.LIGHT):
+        if progress.relearnings < tuning.MOST_WELCOMES and self._welcome(evaluate):
             progress.relearnings += 1
             return Phase.FITTING
-        self.doubts.missed_mode |= bool(self.newcomers.lacking(self.explorer.peaks.news(), tuning.LIGHT))
+        self.doubts.missed_mode |= bool(self._news())
         is_thin = Coverage.of(self.state).is_thin or self._surprise() > tuning.THIN_SHARE
         if progress.relearnings >= tuning.MOST_RELEARNINGS or not is_thin:
             return Phase.SAMPLING

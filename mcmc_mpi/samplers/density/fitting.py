@@ -30,7 +30,7 @@ class Fit(NamedTuple):
 
 
 def most_components(d: int) -> int:
-    return max(1, min(40, 400 // d, 30_000 // (d * d)))
+    return max(1, min(max(40, 200 // max(d, 2)), 400 // d, 30_000 // (d * d)))
 
 
 def held_out(chains: int, times: int) -> Bools:

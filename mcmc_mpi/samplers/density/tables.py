@@ -13,7 +13,7 @@ from mcmc_mpi.samplers.density.warp import WARP_SCRATCH, Warp, nth, to_normal
 from mcmc_mpi.samplers.state import Record, Records
 
 
-_MOST_COMPONENTS = 128
+_MOST_COMPONENTS = 160
 SPARE_SCRATCH = 2 * _MOST_COMPONENTS + WARP_SCRATCH
 
 

@@ -19,6 +19,7 @@ from mcmc_mpi.samplers.emulation.from_values import Calls, ValueFit
 from mcmc_mpi.samplers.emulation.islands import islands
 
 _MOST_PASSES = 3
+_USELESS = 0.1, 10.0  # A share and an error at which an emulator is not even worth improving.
 _UNRELATED = tuning.Linear(30, 1)  # Nats by which a call exceeds the emulator in another mode.
 _FEWEST_DRAWS = tuning.Linear(10, 3)  # Independent ones, to regress on.
 _FEWEST_CALLS = tuning.Linear(10, 5)
@@ -63,7 +64,8 @@ def winners(
         here = Draws(*(column[own] for column in draws))
         here = here._replace(heights=here.heights - math.log(mass), rival=here.rival - math.log(mass))
         contest = Contest(Calls(*(one[labels[1] == label] for one in calls)), here, rooms[0], units)
-        if (entry := contest.winner(holder, turn)) is not None:
+        entry = contest.winner(holder, turn)
+        if entry is not None and (entry.share > _USELESS[0] or entry.error < _USELESS[1]):
             found.append(entry._replace(share=mass * entry.share, score=mass * entry.score))
     return found
 
@@ -73,6 +75,7 @@ def _polished(fit: ValueFit, room: int) -> tuple[Emulator, float]:
         if not fit.can_improve or (turn and not fit.grow(room)):
             break
         fit.descend(3)
+    fit.prune()
     return fit.emulator, fit.error
 
 

@@ -32,6 +32,11 @@ def warp_sizes(d: int) -> dict[str, int]:
     return {"emulator": min(_MOST_EMULATORS, max(1, 40 // d)), "warped": d, "term": terms, "product": min(MOST_PRODUCTS, 1 + 2 * terms)}
 
 
+def is_fixed(place: int, monomial: Monomial) -> bool:
+    """Whether every emulator has that term in its polynomial: they make up a normal."""
+    return len(monomial) < {MEAN: 2, OFFSET: 0, SCALE: 1}[place % KINDS]
+
+
 class Frame(NamedTuple):
     """z = centre + root @ y"""
 

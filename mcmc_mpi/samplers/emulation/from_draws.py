@@ -21,7 +21,7 @@ from mcmc_mpi.samplers.emulation.terms import Bar, added, grown
 
 _PENALTY = 12.0  # Twice the log-likelihood that a term must bring.
 _MOST_PASSES, _TERMS_A_PASS = 8, 8
-_SHAPE_STEPS = 6
+_SHAPE_STEPS = 12
 _SHAPE_FIRMNESS = 10.0  # The precision of a prior that draws each shape towards the normal one.
 
 
@@ -68,13 +68,19 @@ def with_likeliest_shapes(emulator: Emulator, z: Floats, weights: Floats) -> Emu
         pulls = scores @ weights
         pulls[:, 2:] -= _SHAPE_FIRMNESS * emulator.shapes.T
         steps = np.linalg.solve((scores * weights) @ scores.mT + firmness, pulls[..., None])[..., 0]
-        polynomials = [*emulator.polynomials]
-        for j, (mean, scale) in enumerate(steps[:, :2].tolist()):
-            for place, step in (KINDS * j + MEAN, mean), (KINDS * j + SCALE, scale):
-                polynomials[place] = polynomials[place] | {(): polynomials[place][()] + step}
-        moved = replace(emulator, polynomials=polynomials, shapes=emulator.shapes + steps[:, 2:].T)
-        before, at = at, moved.at(products)
-        if not weights @ (at.log_density - before.log_density) > 1:
+        for length in 1, 0.3, 0.1:
+            moved = _stepped(emulator, length * steps)
+            if weights @ ((there := moved.at(products)).log_density - at.log_density) > 1:
+                emulator, at = moved, there
+                break
+        else:
             break
-        emulator = moved
     return emulator
+
+
+def _stepped(emulator: Emulator, steps: Floats) -> Emulator:
+    polynomials = [*emulator.polynomials]
+    for j, (mean, scale) in enumerate(steps[:, :2].tolist()):
+        for place, step in (KINDS * j + MEAN, mean), (KINDS * j + SCALE, scale):
+            polynomials[place] = polynomials[place] | {(): polynomials[place][()] + step}
+    return replace(emulator, polynomials=polynomials, shapes=emulator.shapes + steps[:, 2:].T)

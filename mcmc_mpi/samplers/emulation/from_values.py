@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
-from mcmc_mpi.samplers.emulation.emulator import KINDS, Emulator, Products, Standardised
+from mcmc_mpi.samplers.emulation.emulator import KINDS, Emulator, Products, Standardised, is_fixed
 from mcmc_mpi.samplers.emulation.terms import Bar, grown
 
 DEPTH = 4.0  # Nats under a point's level, from which errors count less and less.
@@ -92,14 +92,47 @@ class ValueFit:
             if not self._step() or self._squares() > 0.94 * before:
                 return
 
-    def _step(self) -> bool:
+    def prune(self) -> None:
+        """Drop the terms that no longer earn their place, as they do harm beyond the calls."""
         emulator, (errors, slopes) = self.emulator, self._errors(self._at, self._offset)
+        if emulator.is_linear or emulator.size > _MOST_SOLVED or not self._spent:
+            return
+        jacobian, sizes = self._jacobian(slopes)
+        covariance = np.linalg.inv(jacobian @ jacobian.T + 1e-10 * np.eye(len(sizes)))
+        terms = [(place, key) for place, one in enumerate(emulator.polynomials) for key in one]
+        values = np.zeros(len(sizes))
+        values[: len(terms)] = [value for one in emulator.polynomials for value in one.values()]
+        optional = [k for k, (place, key) in enumerate(terms) if not is_fixed(place, key)]
+        bar = max(_PENALTY / 2 * self.error**2, _NEGLIGIBLE * self.worth / 2)
+        left, dropped, allowed = values * sizes, set(), float(errors @ errors)
+        while optional:
+            losses = left[optional] ** 2 / covariance.diagonal()[optional]
+            if not losses.min() < bar:
+                break
+            k, allowed = optional.pop(int(losses.argmin())), allowed + 2 * bar
+            direction = covariance[k] / covariance[k, k]
+            left, covariance = left - left[k] * direction, covariance - np.outer(covariance[k], direction)
+            dropped.add(terms[k])
+        if dropped and self._take(left / sizes - values, allowed):
+            polynomials = [
+                {key: value for key, value in one.items() if (place, key) not in dropped}
+                for place, one in enumerate(self.emulator.polynomials)
+            ]
+            self.emulator = replace(self.emulator, polynomials=polynomials)
+
+    def _jacobian(self, slopes: Floats) -> tuple[Floats, Floats]:
+        """(coefficient, call), with rows of length 1, and the lengths that they had."""
         effects, rows = self._at.derivatives * slopes, []
-        for place, polynomial in enumerate(emulator.polynomials):
+        for place, polynomial in enumerate(self.emulator.polynomials):
             rows.append(self._products.of(polynomial) * effects[place % KINDS, place // KINDS])
         jacobian = np.vstack([*rows, effects[KINDS:].reshape(-1, len(slopes)), slopes])
         sizes = np.sqrt(np.einsum("pn,pn->p", jacobian, jacobian)) + 1e-300
         jacobian /= sizes[:, None]
+        return jacobian, sizes
+
+    def _step(self) -> bool:
+        emulator, (errors, slopes) = self.emulator, self._errors(self._at, self._offset)
+        jacobian, sizes = self._jacobian(slopes)
         gram = jacobian @ jacobian.T if len(sizes) <= _MOST_SOLVED else None
         # Shapes are nearly told by means and scales, so they are drawn towards the normal one.
         shapes, firmness = np.s_[-1 - emulator.shapes.size : -1], np.zeros(len(sizes))
