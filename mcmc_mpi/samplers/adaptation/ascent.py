@@ -5,20 +5,25 @@ scales of 1e30 and thin ridges are no harder than round hills. Libraries' optimi
 call at a time and fix their own differences, which noise and walls defeat.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from mcmc_mpi.arrays import Floats
+from mcmc_mpi.arrays import Bools, Floats
+from mcmc_mpi.samplers.tuning import Linear
 
 _NARROWEST = 0.1  # Of the differences, in the basis.
 _PROBE = 0.02  # Of a difference: so near that only noise can change the height unexpectedly.
 _GROWTH = 4.0  # Of a basis vector in one iteration, where there is no curvature.
 _LENGTHS, _SHORTER = np.array([0.1, 0.4, 1, 2.5]), np.array([0.02, 0.004, 0.0008])
 _LONGEST = 1.5  # Of a step, in the priors' spreads.
-_PATIENCE = 3
+_PATIENCE = 3, 24  # Iterations without a gain, and while the basis still grows.
+# Nats by which the mass must fall as the density rises, to show a funnel. The mass stays behind.
+_FUNNEL = Linear(8, 1)
+_WALL = 1e150
 _FLATTEST = 4e-3  # Of a curvature across the basis, that is believed.
 _UNSEEN = 1e-7  # Nats.
 _MOST_CROSSED = 128  # With more parameters, curvatures across the basis cost too many calls.
@@ -64,67 +69,52 @@ def side_by_side(
 
 
 def ascend(
-    start: Summit, spreads: Floats, most_calls: float, is_known: Callable[[Floats, float], bool],
+    start: Summit,
+    limits: Floats,
+    most_calls: float,
+    is_known: Callable[[Floats, float], bool],
     tolerance: float = 0.05,
 ) -> Asking[Summit]:
-    """`spreads` limit a step in each coordinate. It gives up once it `is_known` where it leads."""
+    """No step exceeds the `limits` by much. It gives up once it `is_known` where it leads."""
     (z, height, basis, _), d = start, len(start.z)
-    width, noise, calls, idle, iteration = 1.0, 0.0, 0, 0, 0
+    width, noise, calls, idle, seems_top = 1.0, 0.0, 0, 0, False
     last: tuple[Floats, Floats] | None = None  # The step and the slopes before it, in the basis.
-    heaviest, crossing = start._replace(height=-math.inf), _crossing(d)
-    seems_top = False
-    while True:
-        iteration += 1
-        crossed = d <= _MOST_CROSSED and (iteration % crossing == 0 or seems_top)
+    heaviest = start._replace(height=-math.inf)
+    for iteration in itertools.count(1):
+        crossed = d <= _MOST_CROSSED and (seems_top or iteration % _crossing(d) == 0)
         stencil = _stencil(d, crossed) * width
         heights = yield z, stencil @ basis.T
-        rises = heights - height
-        slopes, curvature, misfit = _differences(rises, d, width)
-        noise = (noise + misfit) / 2
-        scales = np.sqrt(np.clip(np.abs(curvature.diagonal()), _GROWTH**-2, 1e4))
-        # Where nothing changes at all, the scale may be wrong by any number of orders.
-        is_blind = np.abs(rises[: 2 * d]).reshape(2, d).max(axis=0) < _UNSEEN
-        scales[is_blind & (abs(height) < 1e7)] = _GROWTH**-4
-        scales = np.maximum(scales, np.abs(basis / (2 * spreads[:, None])).max(axis=0))
-        curvature = np.clip(curvature / np.outer(scales, scales), -3, 3)
-        np.fill_diagonal(curvature, np.sign(curvature.diagonal()) if crossed else 1)
-        if last is not None and not crossed:
-            curvature += _secant(last[0] * scales, (last[1] - slopes) / scales)
-        values, axes = np.linalg.eigh(curvature)
-        sizes = np.sqrt(np.maximum(np.abs(values), np.where(values > 0, _FLATTEST, (2 * _GROWTH) ** -2)))
-        turn = (axes / sizes) @ axes.T / scales[:, None]
-        basis, slopes = basis @ turn, slopes @ turn
-        stencil = (stencil * scales) @ (axes * sizes) @ axes.T
-        is_calm = values[0] > _FLATTEST and np.abs(np.log(scales)).max() < math.log(2)
-        here, hope = Summit(z, height, basis, False), slopes @ slopes / 2
+        seen = _differences(heights - height, d, width, abs(height))
+        noise = (noise + seen.noise) / 2
+        turn = _rounding(seen, last, np.abs(basis / (2 * limits[:, None])).max(axis=0))
+        basis, slopes, stencil = basis @ turn.matrix, seen.slopes @ turn.matrix, stencil @ turn.back
+        here, hope = Summit(z, height, basis), slopes @ slopes / 2
 
-        step = slopes * min(1.0, _LONGEST / (np.abs(basis @ slopes / spreads).max() + 1e-300))
+        step = slopes * min(1.0, _LONGEST / (np.abs(basis @ slopes / limits).max() + 1e-300))
         for lengths in _LENGTHS, _SHORTER:
             steps = lengths[:, None] * step
             along = yield z, steps @ basis.T
             stencil, heights = np.vstack([stencil, steps]), np.append(heights, along)
             if along.max() > height or hope < tolerance:
                 break
-        calls, best, gain, last = calls + len(heights), stencil[heights.argmax()], heights.max() - height, None
+        calls, best, gain = calls + len(heights), stencil[heights.argmax()], heights.max() - height
+        last, width = None, width / _GROWTH
         if gain > 0:
             z, height, last = z + basis @ best, heights.max(), (best, slopes)
-            width = 0.1 * math.sqrt(min(best @ best, 2 * gain))
-        else:
-            width /= _GROWTH
+            width = _NARROWEST * math.sqrt(min(best @ best, 2 * gain))
         width = max(width, _NARROWEST, math.sqrt(8 * noise))
 
-        idle = 0 if gain > tolerance + noise else idle + 1
-        seems_top = bool(idle and is_calm and hope < tolerance + (0.05 + noise) * d)
-        is_top = seems_top and (crossed or not 1 < d <= _MOST_CROSSED)
-        summit = Summit(z, height, basis, is_top)
         if crossed and hope < 4 * d and not here.log_mass < heaviest.log_mass:
             heaviest = here
-        # In a funnel the density rises for ever, and the mass stays behind.
-        if here.log_mass < heaviest.log_mass - 8 - d:
+        if here.log_mass < heaviest.log_mass - _FUNNEL(d):
             return heaviest
-        is_stuck = idle >= _PATIENCE and (scales.min() > 1 / _GROWTH or idle > 8 * _PATIENCE)
+        idle = 0 if gain > tolerance + noise else idle + 1
+        seems_top = bool(idle and turn.is_small and hope < tolerance + (0.05 + noise) * d)
+        is_top = seems_top and (crossed or d > _MOST_CROSSED)
+        is_stuck = idle >= _PATIENCE[turn.is_growing] and not seems_top
         if is_top or is_stuck or calls > most_calls or is_known(z, height):
-            return summit
+            break
+    return Summit(z, height, basis, is_top)
 
 
 def iteration_calls(d: int) -> float:
@@ -143,22 +133,61 @@ def _stencil(d: int, crossed: bool) -> Floats:
     return np.vstack([axes, -axes, _PROBE * axes[:1], (axes[first] + axes[second]) / math.sqrt(2)])
 
 
-def _differences(rises: Floats, d: int, width: float) -> tuple[Floats, Floats, float]:
-    """The slopes, the curvature downwards, and how far the probe lies from what they foretell.
+class Differences(NamedTuple):
+    slopes: Floats
+    curvature: Floats  # Downwards.
+    is_crossed: bool  # Whether more than its diagonal was measured.
+    is_flat: Bools  # Nothing changes along that vector, so its scale may be wrong by any factor.
+    is_drowned: Bools  # The same, but perhaps through rounding.
+    noise: float
 
-    A wall on one side halves the basis vector, and leaves only a slope away from it.
-    """
+
+def _differences(rises: Floats, d: int, width: float, size: float) -> Differences:
+    """A wall on one side halves the basis vector, and leaves only a slope away from it."""
     up, down, probe, across = rises[:d], rises[d : 2 * d], rises[2 * d], rises[2 * d + 1 :]
-    clear = np.abs(up + down) < 1e150
-    slopes = np.where(clear, (up - down) / 2, np.clip(up, 0, 1e150) - np.clip(down, 0, 1e150))
+    clear, change = np.abs(up + down) < _WALL, np.maximum(np.abs(up), np.abs(down))
+    slopes = np.where(clear, (up - down) / 2, np.clip(up, 0, _WALL) - np.clip(down, 0, _WALL))
     bends = np.where(clear, -(up + down), 4 * width**2)
     curvature, (i, j) = np.diag(bends), np.triu_indices(d if len(across) else 0, 1)
     mixed = 2 * ((slopes[i] + slopes[j]) / math.sqrt(2) - (bends[i] + bends[j]) / 4 - across)
-    curvature[i, j] = curvature[j, i] = np.where(clear[i] & clear[j] & (across > -1e150), mixed, 0)
+    curvature[i, j] = curvature[j, i] = np.where(clear[i] & clear[j] & (across > -_WALL), mixed, 0)
     misfit = abs(probe - _PROBE * slopes[0] + _PROBE**2 * bends[0] / 2)
     # A smooth but steep hill has such an error too, from its third derivative.
-    is_noise = clear[0] and 5 * _PROBE * abs(bends[0]) < misfit < 10
-    return slopes / width, curvature / width**2, float(misfit if is_noise else 0)
+    noise = float(misfit) if clear[0] and 5 * _PROBE * abs(bends[0]) < misfit < 10 else 0.0
+    is_drowned = change < max(_UNSEEN, 1e-14 * size)
+    is_flat = is_drowned & (1e-14 * size < _UNSEEN)
+    return Differences(slopes / width, curvature / width**2, len(across) > 0, is_flat, is_drowned, noise)
+
+
+class Turn(NamedTuple):
+    """A change of basis."""
+
+    matrix: Floats
+    back: Floats  # The transpose of its inverse.
+    is_small: bool
+    is_growing: bool  # As fast as it may, in some direction.
+
+
+def _rounding(seen: Differences, last: tuple[Floats, Floats] | None, least: Floats) -> Turn:
+    """The change that makes the hill round. Each vector is divided by at `least` so much."""
+    scales = np.sqrt(np.clip(np.abs(seen.curvature.diagonal()), _GROWTH**-2, 1e4))
+    scales = np.maximum(np.where(seen.is_flat, _GROWTH**-4, scales), least)
+    curvature = np.clip(seen.curvature / np.outer(scales, scales), -3, 3)
+    np.fill_diagonal(curvature, np.sign(curvature.diagonal()) if seen.is_crossed else 1)
+    if last is not None and not seen.is_crossed:
+        curvature += _secant(last[0] * scales, (last[1] - seen.slopes) / scales)
+    # Rounding must not mix a vector that has far to grow with the others.
+    live, (matrix, back) = np.ix_(*[~seen.is_drowned] * 2), np.eye(len(scales))[None].repeat(2, 0)
+    values, axes = np.linalg.eigh(curvature[live])
+    sizes = np.sqrt(np.maximum(np.abs(values), np.where(values > 0, _FLATTEST, 4 * _FLATTEST)))
+    matrix[live], back[live] = (axes / sizes) @ axes.T, (axes * sizes) @ axes.T
+    is_round = values.min(initial=1) > _FLATTEST
+    return Turn(
+        matrix / scales[:, None],
+        back * scales[:, None],
+        is_small=bool(is_round and np.abs(np.log(scales)).max() < math.log(2)),
+        is_growing=bool(scales.min() <= 1 / _GROWTH),
+    )
 
 
 def _secant(step: Floats, change: Floats) -> Floats:

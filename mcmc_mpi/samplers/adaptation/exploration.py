@@ -33,6 +33,7 @@ class Effort(Record):
     climbs: int
     calls: int  # Of both.
     tops: int  # All that were distinct, however low.
+    ends: int  # The same, with those where climbs were stuck.
     plateau: float  # The only log-likelihood seen so far, or NaN.
 
 
@@ -74,7 +75,7 @@ class Explorer:
                 self._draw(effort.draws, evaluate)
             elif self._is_wide:
                 spare = tuning.LEAST_SEARCH_CALLS(self._d) - effort.calls - count * self._climb_cost()
-                self._draw(max(spare, count * tuning.DRAWS_A_CLIMB), evaluate)
+                self._draw(max(spare, count * self._draws_a_climb()), evaluate)
             if self._is_on_a_plateau():
                 return False
         has_climbed = self._climb_from_survey(count, evaluate)
@@ -92,7 +93,7 @@ class Explorer:
         """Roughly, in warm-up."""
         climbs, calls = max(self._climbs_wanted() - self.effort.climbs, 0), self.effort.calls
         least = tuning.LEAST_SEARCH_CALLS(self._d) * self._is_wide - calls
-        wanted = climbs * (self._climb_cost() + tuning.DRAWS_A_CLIMB)
+        wanted = climbs * (self._climb_cost() + self._draws_a_climb())
         return max(0, least, min(tuning.SEARCH_CALLS(self._d) - calls, wanted))
 
     @property
@@ -120,8 +121,14 @@ class Explorer:
         effort = self.effort
         return (effort.calls - effort.draws + 1) / effort.climbs if effort.climbs else 40 * self._d
 
+    def _draws_a_climb(self) -> float:
+        """In few dimensions, draws are the way to find narrow peaks on rough ground."""
+        return tuning.DRAWS_A_CLIMB * max(1, min(self.effort.ends, 16) / self._d**2)
+
     def _climbs_wanted(self) -> int:
-        tops = int(self.effort.tops)
+        # Cheap climbs that end apart show rough ground, and dear ones rather a ridge or a funnel.
+        is_cheap = self._climb_cost() < tuning.CHEAP_CLIMB(self._d)
+        tops = int(self.effort.ends if is_cheap else self.effort.tops)
         return max(tuning.FEWEST_CLIMBS, tuning.CLIMBS_A_PEAK * tops - 5) if self._is_wide else 1
 
     def _is_spent(self) -> bool:
@@ -155,12 +162,14 @@ class Explorer:
         """False if no point was left to start from."""
         taken = self._survey.take(self.ground.space, self.peaks.all(), count, only_odd=only_odd)
         basis = np.diag(_FIRST_BASIS * self.ground.spreads)
-        self.effort.tops += self._climb([Summit(*one, basis) for one in taken], evaluate)
+        new = self._climb([Summit(*one, basis) for one in taken], evaluate)
+        self.effort.tops += sum(one.is_top for one in new)
+        self.effort.ends += len(new)
         self.effort.climbs += len(taken)
         return bool(taken)
 
-    def _climb(self, starts: list[Summit], evaluate: Evaluate) -> int:
-        """Returns the number of new tops."""
+    def _climb(self, starts: list[Summit], evaluate: Evaluate) -> list[Summit]:
+        """Returns the ends that are new."""
         tops, limits = Nearness([one for one in self.peaks.all() if one.is_top]), self._limits()
 
         def is_known(z: Floats, height: float) -> bool:
@@ -168,7 +177,7 @@ class Explorer:
 
         ascents = [ascend(one, limits, tuning.CLIMB_CALLS(self._d), is_known) for one in starts]
         summits = side_by_side(ascents, functools.partial(self._heights_at, evaluate))
-        return sum(self.peaks.enter(one, 1 if one.is_top else _HOMING) and one.is_top for one in summits)
+        return [one for one in summits if self.peaks.enter(one, 1 if one.is_top else _HOMING)]
 
     def _heights_at(self, evaluate: Evaluate, z: Floats, origins: Floats) -> Floats:
         x, log_jacobian = unbounded.from_unbounded(self.ground.space, z, origins)

@@ -14,12 +14,13 @@ from mcmc_mpi.samplers.density.blend import around_normal, best_blend
 from mcmc_mpi.samplers.density.fitting import Sample, defended, fit, most_components
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.tables import Proposals, Tables
-from mcmc_mpi.samplers.density.unbounded import to_unbounded
+from mcmc_mpi.samplers.density.unbounded import IDENTITY, has_edges, to_unbounded
 from mcmc_mpi.samplers.density.warp import Warp
-from mcmc_mpi.samplers.emulation.contest import Draws, Entry, log_emulated, winners
+from mcmc_mpi.samplers.emulation.contest import Draws, Entry
 from mcmc_mpi.samplers.emulation.emulator import Emulator
 from mcmc_mpi.samplers.emulation.frames import widest_first
 from mcmc_mpi.samplers.emulation.from_values import DEPTH, Calls
+from mcmc_mpi.samplers.emulation.team import Selection, Team
 from mcmc_mpi.samplers.state import Record, Records, State
 from mcmc_mpi.samplers.tracks import Recipe
 
@@ -67,9 +68,9 @@ class Learner:
         doubts = np.interp(errors, (tuning.GOOD_ERROR, tuning.POOR_ERROR), (0, 1))
         return float(np.clip(max(shares @ doubts, 2 * (0.9 - shares.sum())), 0, 1))
 
-    def _entries(self) -> list[Entry]:
+    def _team(self) -> Team:
         rows = zip(self._warps, self._standings.tolist(), strict=True)
-        return [Entry(Emulator.get(warp), share, 0, error) for warp, (share, error) in rows if share]
+        return Team([Entry(Emulator.get(warp), share, 0, error) for warp, (share, error) in rows if share])
 
     def _adopt(self, entries: list[Entry]) -> None:
         self._standings[:] = 0
@@ -87,7 +88,7 @@ class Learner:
             self._mixtures.put(place, mixture)
         self._memory.rounds.oldest = self._memory.rounds.last + 1
         self._memory.body[:] = mixture.envelope()[0] + np.outer([-2, 2], mixture.spreads())
-        entries = [one._replace(share=one.share * old_share) for one in self._entries() if old_share]
+        entries = [one._replace(share=one.share * old_share) for one in self._team().entries if old_share]
         for weight, mean, factor, _ in [*zip(*mixture, strict=True)][: min(peaks, len(self._warps))]:
             emulator = Emulator.normal(widest_first(mean, factor, self._units))
             entries.append(Entry(emulator, _FIRST_SHARE * weight, 0, tuning.POOR_ERROR))
@@ -95,14 +96,14 @@ class Learner:
 
     def fit(self, beta: float) -> None:
         seen, weights = self._memory.pool(beta).thinned(_FITTED_POINTS(self._d), self._generator)
-        start, entries = self._mixtures.get(0), list[Entry]()
+        start, team = self._mixtures.get(0), Team([])
         if beta == 1:
-            start, entries = self._choose_maps_and_emulators(seen, weights, start)
+            start, team = self._choose_maps_and_emulators(seen, weights, start)
         z, log_jacobian = to_unbounded(self._space, seen.x)
         heights, left = seen.log_target(beta) + log_jacobian, weights
         self._memory.body[:] = np.quantile(z, _BODY, axis=0, weights=weights, method="inverted_cdf")
-        if share := sum(one.share for one in entries):
-            emulated = _log_emulated(entries, z) - np.log(share)
+        if share := team.share:
+            emulated = team.log_density(z) - np.log(share)
             covered = np.exp(emulated - heights - shapes.middle(emulated - heights, weights, 0.75))
             left = weights * np.maximum(1 - covered, _LEAST_LEFT if share > 0.9 else 1)
         if beta == 1 and left.sum() > _FEWEST_TO_REWEIGHT(self._d):
@@ -116,48 +117,49 @@ class Learner:
             held = seen.held_out if seen.held_out.any() else ~seen.held_out
             rival = found.trained.log_density(z[held].T)
             earned = best_blend(emulated[held], rival, heights[held], weights[held]).share / share
-            entries = [one._replace(share=one.share * earned) for one in entries]
-        self._adopt(entries)
+            team = Team([one._replace(share=one.share * earned) for one in team.entries])
+        self._adopt(team.entries)
 
     def _choose_maps_and_emulators(
         self, seen: Seen, weights: Floats, mixture: Mixture
-    ) -> tuple[Mixture, list[Entry]]:
+    ) -> tuple[Mixture, Team]:
         """Other maps need new emulators, so they must show that those are better."""
         calls, space = self._telling_calls(), self._space.copy()
-        entries = self._contests(space, calls, seen, weights, mixture, self._entries())
-        is_good = all(one.error < tuning.GOOD_ERROR for one in entries)
-        share = sum(one.share for one in entries)
-        if weights.sum() < _FEWEST_TO_REMAP or (is_good and share > 0.9):
-            return mixture, entries
-        moved = maps.remap(space, seen.x, weights, mixture)
+        team = self._select(space, calls, seen, weights, mixture, self._team())
+        if weights.sum() < _FEWEST_TO_REMAP or team.is_good:
+            return mixture, team
+        # Maps that make each parameter normal bend a ridge that is simple in the user's own units.
+        if unmapping := bool(self._warps and self._memory.rounds.last % 3 == 0):
+            space.kind[np.isfinite(space.upper - space.lower) & ~has_edges(space)] = IDENTITY
+            moved = maps.carried(mixture, self._space, space)
+        else:
+            moved = maps.remap(space, seen.x, weights, mixture)
         if (space.kind == self._space.kind).all():
-            return mixture, entries
-        others = self._contests(space, calls, seen, weights, moved, [])
-        if share > 0.5 and _mean_score(entries) >= _mean_score(others):
-            return mixture, entries
+            return mixture, team
+        other = self._select(space, calls, seen, weights, moved, Team([]))
+        if team.score >= other.score if team.share > 0.5 else unmapping and other.share < 0.5:
+            return mixture, team
         self._space[:] = space
-        return moved, others
+        return moved, other
 
-    def _contests(
+    def _select(
         self,
         space: Records,
         calls: Seen,
         seen: Seen,
         weights: Floats,
         mixture: Mixture,
-        holders: list[Entry],
-    ) -> list[Entry]:
-        """One on each island. The shares are of all proposals."""
+        holders: Team,
+    ) -> Team:
         if not self._warps:
-            return []
+            return holders
         rounds, (z, log_jacobian) = self._memory.rounds, to_unbounded(space, calls.x)
         heights = calls.log_target(1) + log_jacobian
         levels = np.maximum(heights, calls.log_source + log_jacobian + rounds.level)
         values, (z, log_jacobian) = Calls(z, heights, levels), to_unbounded(space, seen.x)
         rival = defended(mixture).log_density(z.T)
         draws = Draws(z, weights, seen.held_out, seen.log_target(1) + log_jacobian, rival)
-        emulators = [one.emulator for one in holders]
-        return winners(values, draws, emulators, self._warps, self._units, int(rounds.last))
+        return Selection(values, draws, self._warps, self._units, int(rounds.last)).best_team(holders)
 
     def _telling_calls(self) -> Seen:
         """Newer ones reach further, and a few deep ones show where the posterior ends."""
@@ -175,8 +177,8 @@ class Learner:
         z, log_jacobian = to_unbounded(self._space, x)
         logs, shares = defended(self.mixture, outer=True).log_density(z.T), self._shares(False)
         if len(shares):
-            entries = [one._replace(share=s) for one, s in zip(self._entries(), shares, strict=True)]
-            emulated = _log_emulated(entries, z, self._caution(False))
+            entries = [one._replace(share=s) for one, s in zip(self._team().entries, shares, strict=True)]
+            emulated = Team(entries).log_density(z, self._caution(False))
             logs = np.logaddexp(logs + np.log(1 - shares.sum()), emulated)
         return logs - log_jacobian
 
@@ -207,12 +209,3 @@ class Learner:
         self._proposals.tables.put(0, proposal, np.array(warps))
         low, high = self._memory.body
         self._recipe.units[0] = np.where(high > low, (high - low) / 4, self.mixture.spreads())
-
-
-def _log_emulated(entries: list[Entry], z: Floats, *caution: float) -> Floats:
-    logs = [np.log(one.share) + log_emulated(one.emulator, z, *caution) for one in entries]
-    return np.asarray(np.logaddexp.reduce(logs))
-
-
-def _mean_score(entries: list[Entry]) -> float:
-    return sum(one.score for one in entries) if entries else -np.inf

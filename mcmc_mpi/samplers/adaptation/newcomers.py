@@ -47,7 +47,7 @@ class Newcomers:
 
     def overlooked(self) -> list[Summit]:
         """Peaks that outweigh all that the chains know."""
-        heavy = [one for one in self.heavy() if one.log_mass > self._rounds.level + tuning.THIN]
+        heavy = [one for one in self.heavy() if one.log_mass > self._rounds.level + tuning.LIGHT]
         return self.uncovered(heavy) if self._rounds.oldest <= self._rounds.last else []
 
     def uncovered(self, summits: list[Summit], thin: float = tuning.THIN) -> list[Summit]:
@@ -84,7 +84,8 @@ class Newcomers:
 
     def lost_mass(self) -> float:
         """Roughly, as a share of all."""
-        return float(np.exp([one.log_mass - self._rounds.level for one in self._lost()]).sum())
+        masses = [one.log_mass - self._rounds.level for one in self._lost() if one.is_top]
+        return float(np.exp(masses).sum())
 
     def lost(self) -> Mixture | None:
         """The peaks and the beads that matter, and that the fits leave out."""

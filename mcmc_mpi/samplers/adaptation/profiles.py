@@ -87,14 +87,14 @@ def _profile(
             found = yield from _across(found, j, z[j] + step[j], np.delete(limits, j))
         reached = np.insert(found.z, j, z[j] + step[j])
         whole = np.insert(np.insert(found.basis, j, 0, axis=0), j, _REACH * (reached - z), axis=1)
-        bead = Summit(reached, found.height, whole)
+        bead = Summit(reached, found.height, whole, found.is_top or len(z) == 1)
         if not bead.log_mass > level - _NO_MASS:
             # A climb that ended on the ridge has shown that there is no more.
-            if found.is_top or len(z) == 1:
+            if bead.is_top:
                 break
             step, failures = step / 3, failures + 1
             continue
-        failures += not found.is_top and len(z) > 1
+        failures += not bead.is_top
         miss = found.height - guess
         growth = 1.3 if miss < 1 + len(z) / 2 else 1.0 if miss < 100 * len(z) else 0.5
         beads.append(bead)

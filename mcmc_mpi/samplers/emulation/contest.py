@@ -16,10 +16,8 @@ from mcmc_mpi.samplers.emulation import frames
 from mcmc_mpi.samplers.emulation.emulator import Emulator, Frame
 from mcmc_mpi.samplers.emulation.from_draws import fit_draws, with_likeliest_shapes
 from mcmc_mpi.samplers.emulation.from_values import Calls, ValueFit
-from mcmc_mpi.samplers.emulation.islands import islands
 
 _MOST_PASSES = 3
-_USELESS = 0.1, 10.0  # A share and an error at which an emulator is not even worth improving.
 _UNRELATED = tuning.Linear(30, 1)  # Nats by which a call exceeds the emulator in another mode.
 _FEWEST_DRAWS = tuning.Linear(10, 3)  # Independent ones, to regress on.
 _FEWEST_CALLS = tuning.Linear(10, 5)
@@ -31,6 +29,9 @@ class Draws(NamedTuple):
     held_out: Bools
     heights: Floats
     rival: Floats  # The log density of the mixture, which has not seen the held-out ones.
+
+    def for_checking(self) -> "Draws":
+        return Draws(*(column[self.held_out] for column in self)) if self.held_out.any() else self
 
 
 class Entry(NamedTuple):
@@ -47,27 +48,6 @@ class Entry(NamedTuple):
 def log_emulated(emulator: Emulator, z: Floats, caution: float = tuning.CAUTION[0][0]) -> Floats:
     found, around = emulator.standardised(z), around_normal(z.shape[1], caution)
     return np.nan_to_num(around.log_density(found.w) + found.log_jacobian, nan=-1e300)
-
-
-def winners(
-    calls: Calls, draws: Draws, holders: list[Emulator], rooms: list[Warp], units: Floats, turn: int
-) -> list[Entry]:
-    """One for each island, with its share and its score as parts of the whole."""
-    if (labels := islands(draws.z, draws.weights, calls.z, len(rooms))) is None:
-        return []
-    fits, found = np.array([log_emulated(one, draws.z) for one in holders]), []
-    for label in range(labels[0].max() + 1):
-        own, holder = labels[0] == label, None
-        mass = float(draws.weights[own].sum() / draws.weights.sum())
-        if holders:
-            holder = holders[int((np.maximum(fits[:, own], -1e9) @ draws.weights[own]).argmax())]
-        here = Draws(*(column[own] for column in draws))
-        here = here._replace(heights=here.heights - math.log(mass), rival=here.rival - math.log(mass))
-        contest = Contest(Calls(*(one[labels[1] == label] for one in calls)), here, rooms[0], units)
-        entry = contest.winner(holder, turn)
-        if entry is not None and (entry.share > _USELESS[0] or entry.error < _USELESS[1]):
-            found.append(entry._replace(share=mass * entry.share, score=mass * entry.score))
-    return found
 
 
 def _polished(fit: ValueFit, room: int) -> tuple[Emulator, float]:
@@ -136,7 +116,7 @@ class Contest:
         if not matter.any():
             return None
         related = gaps < np.quantile(gaps[matter], 0.25) + _UNRELATED(self._d)
-        if related.sum() < _FEWEST_CALLS(self._d):
+        if related.sum() < _FEWEST_CALLS(self._d) or not (matter & related).any():
             return None
         start = start.reaching(calls.z[matter & related])
         return ValueFit(start, Calls(*(column[related] for column in calls)))
@@ -144,8 +124,7 @@ class Contest:
     def _judged(self, emulator: Emulator, error: float) -> Entry:
         if not emulator.fits_in(self._room):
             return Entry(emulator, 0, -math.inf, error)
-        held = self._draws.held_out if self._draws.held_out.any() else np.s_[:]
-        z, weights, _, heights, rival = (column[held] for column in self._draws)
+        z, weights, _, heights, rival = self._draws.for_checking()
         blend = best_blend(log_emulated(emulator, z), rival, heights, weights)
         import os
         if os.environ.get("V") == "2":
