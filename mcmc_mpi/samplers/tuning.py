@@ -38,7 +38,7 @@ WIDE_SHARE = 0.06, 0.12  # Of the components with heavy tails.
 EMULATOR_SHARES = (0.02, 0.97), (0.25, 0.9)  # The least and the most.
 CAUTION = (0.06, 0.2), (0.2, 0.4)  # The share of its draws that reach further, at these errors:
 GOOD_ERROR, POOR_ERROR = 0.15, 0.5  # Nats. Nine and seven in ten proposals then pass.
-LOST_SHARE = 0.04, 0.2  # The share of the proposal for peaks and beads that the fits leave out.
+LOST_SHARES = (0.015, 0.1), (0.07, 0.15)  # For peaks that the fits leave out, and again for gaps.
 EVENNESS = 0.1, 0.3  # How far small components are favoured.
 
 # The rounds of `auto`
@@ -56,7 +56,6 @@ ENOUGH_DRAWS = Linear(100, 20)  # Independent ones, to fit a posterior that a mi
 GOOD_RATE = 0.5  # Independent draws a call in warm-up, that leave little to gain.
 NEARLY_NORMAL = 0.45  # Nats of error in a normal, within which no profiles are traced.
 SURPRISING_SHARE = 0.004  # Of the mass, found where the proposal is thin, that calls for more.
-THIN_SHARE = 0.03  # The same among kept draws, which then become warm-up.
 CALM_CALLS = Linear(400, 100)  # Without such a find, where the emulator is poor.
 CALLS_A_PEAK = Linear(40, 15)
 POOREST = 4  # The most by which a low rate multiplies the draws needed.

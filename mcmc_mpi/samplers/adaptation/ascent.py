@@ -24,6 +24,7 @@ _PATIENCE = 3, 24  # Iterations without a gain, and while the basis still grows.
 # Nats by which the mass must fall as the density rises, to show a funnel. The mass stays behind.
 _FUNNEL = Linear(8, 1)
 _WALL = 1e150
+_SHRINKINGS = np.array([1, 0.5, 0.2, 0.05, 0.005, 1e-5])
 _FLATTEST = 4e-3  # Of a curvature across the basis, that is believed.
 _UNSEEN = 1e-7  # Nats.
 _MOST_CROSSED = 128  # With more parameters, curvatures across the basis cost too many calls.
@@ -104,17 +105,28 @@ def ascend(
             width = _NARROWEST * math.sqrt(min(best @ best, 2 * gain))
         width = max(width, _NARROWEST, math.sqrt(8 * noise))
 
-        if crossed and hope < 4 * d and not here.log_mass < heaviest.log_mass:
+        if crossed and not turn.is_growing and hope < 4 * d and not here.log_mass < heaviest.log_mass:
             heaviest = here
         if here.log_mass < heaviest.log_mass - _FUNNEL(d):
-            return heaviest
+            return (yield from _checked(heaviest))
         idle = 0 if gain > tolerance + noise else idle + 1
         seems_top = bool(idle and turn.is_small and hope < tolerance + (0.05 + noise) * d)
         is_top = seems_top and (crossed or d > _MOST_CROSSED)
         is_stuck = idle >= _PATIENCE[turn.is_growing] and not seems_top
         if is_top or is_stuck or calls > most_calls or is_known(z, height):
             break
-    return Summit(z, height, basis, is_top)
+    summit = Summit(z, height, basis, is_top)
+    return summit if is_top or is_known(z, height) else (yield from _checked(summit))
+
+
+def _checked(summit: Summit) -> Asking[Summit]:
+    """Short of a top, the basis may be far too wide. It shrinks until its corners stay high."""
+    d = len(summit.z)
+    corners = np.where(np.arange(d) >> np.arange(2)[:, None] & 1, 1.0, -1.0) @ summit.basis.T
+    steps = _SHRINKINGS[:, None, None] * np.vstack([corners, -corners])
+    drops = summit.height - (yield summit.z, steps.reshape(-1, d)).reshape(len(steps), -1)
+    is_high = np.sort(drops, axis=1)[:, 1] < 2 * d + 2
+    return summit._replace(basis=summit.basis * _SHRINKINGS[is_high.argmax() if is_high.any() else -1])
 
 
 def iteration_calls(d: int) -> float:

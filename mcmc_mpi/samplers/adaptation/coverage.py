@@ -56,8 +56,7 @@ class Coverage(NamedTuple):
         return self.has_stalled or (self.is_heavy and self.relies_on_ratios)
 
 
-def surprising_share(log_ratios: Floats, weights: Floats) -> float:
-    """Of weighted draws, at which the ratio of target to proposal is far above the usual."""
+def excesses(log_ratios: Floats, weights: Floats) -> Floats:
+    """By how much the ratios of target to proposal, at weighted draws, are more than surprising."""
     low, usual, high = (middle(log_ratios, weights, share) for share in (0.25, 0.5, 0.75))
-    limit = usual + max(_SURPRISE, _SURPRISE_SPREADS * (high - low) / 1.35)
-    return float(weights @ (log_ratios > limit) / weights.sum())
+    return log_ratios - usual - max(_SURPRISE, _SURPRISE_SPREADS * (high - low) / 1.35)

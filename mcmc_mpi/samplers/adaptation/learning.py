@@ -193,15 +193,15 @@ class Learner:
         """The worse the fit within the draws, the less it is trusted beyond them."""
         return float(np.interp(self.doubt, (0, 1), tuning.CAUTION[learning]))
 
-    def publish(self, *, learning: bool, lost: Mixture | None = None) -> None:
+    def publish(self, *, learning: bool, lost: tuple[Mixture, float] | None = None) -> None:
         """Give the chains their proposal, with what the fits have `lost`."""
         proposal, shares = defended(self.mixture, learning=learning, outer=True), self._shares(learning)
         if lost is not None:
-            share, trained = tuning.LOST_SHARE[learning], self._mixtures.get(0)
+            (added, share), trained = lost, self._mixtures.get(0)
             shares *= 1 - share
-            proposal = proposal.joined(lost, share / (1 - shares.sum()))
-            if room := min(len(lost.weights), most_components(self._d) - len(trained.weights)):
-                self._mixtures.put(0, trained.joined(lost.only(np.arange(room)), share))
+            proposal = proposal.joined(added, share / (1 - shares.sum()))
+            if room := min(len(added.weights), most_components(self._d) - len(trained.weights)):
+                self._mixtures.put(0, trained.joined(added.only(np.arange(room)), share))
         warps, around = [-1] * len(proposal.weights), around_normal(self._d, self._caution(learning))
         for place, share in enumerate(shares):
             proposal = proposal.joined(around, share / (1 - shares[place + 1 :].sum()))

@@ -14,10 +14,13 @@ from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.fitting import LOST_COMPONENTS, most_components
 from mcmc_mpi.samplers.density.importance import normalised
 from mcmc_mpi.samplers.density.mixture import Mixture
-from mcmc_mpi.samplers.density.unbounded import from_unbounded
+from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
+from mcmc_mpi.samplers.density.patches import patches
+from mcmc_mpi.samplers.adaptation.coverage import excesses
 from mcmc_mpi.samplers.state import State
 from mcmc_mpi.samplers.tracks import Recipe
 
+_AMPLE = 4.0  # Proposals for what has been left out, over its share of the mass.
 _TRUST = 0.5  # The power of the peaks' masses in their first weights, as those are guesses.
 
 
@@ -27,7 +30,8 @@ class Newcomers:
     ) -> None:
         self._explorer, self._learner, self._generator = explorer, learner, generator
         self._walkers, self._space = state[Walkers], state[Recipe].space
-        self._rounds, self._d = state[Memory].rounds, len(self._space)
+        self._memory = state[Memory]
+        self._rounds, self._d = self._memory.rounds, len(self._space)
 
     def lacking(self, summits: list[Summit], lightest: float, thin: float = tuning.THIN) -> list[Summit]:
         """Those that the proposal hardly covers, down to so many nats under the whole mass."""
@@ -87,15 +91,25 @@ class Newcomers:
         masses = [one.log_mass - self._rounds.level for one in self._lost() if one.is_top]
         return float(np.exp(masses).sum())
 
-    def lost(self) -> Mixture | None:
-        """The peaks and the beads that matter, and that the fits leave out."""
-        if not self._rounds.last:
+    def lost(self, *, learning: bool) -> tuple[Mixture, float] | None:
+        """Components for the peaks, beads and draws that the fits leave out, and their share."""
+        most, parts = min(LOST_COMPONENTS, most_components(self._d)), []
+        if self._rounds.last and (summits := self._lost()[: most - most // 3]):
+            masses = np.exp([min(one.log_mass - self._rounds.level, 0) for one in summits])
+            parts.append((self.mixture(summits), float(masses.sum())))
+            most -= len(summits)
+        if self._rounds.oldest <= self._rounds.last and self._learner.doubt and most:
+            seen, weights = self._memory.pool(1)
+            excess = excesses(seen.log_target(1) - self._learner.log_proposal(seen.x), weights)
+            if found := patches(to_unbounded(self._space, seen.x)[0], weights, excess, most):
+                parts.append(found)
+        if not parts:
             return None
-        summits = self._lost()
-        most = min(LOST_COMPONENTS, most_components(self._d))
+        shares = [np.clip(_AMPLE * mass, *tuning.LOST_SHARES[learning]) for _, mass in parts]
         import os
-        if os.environ.get("V") and summits: print("   lost", len(summits), [round(s.log_mass - self._rounds.level) for s in summits])
-        return self.mixture(summits[:most]) if summits else None
+        if os.environ.get("V"): print("   lost", [(len(m.weights), round(s,4)) for m,s in parts])
+        mixture = parts[0][0].joined(parts[1][0], shares[1] / sum(shares)) if parts[1:] else parts[0][0]
+        return mixture, sum(shares)
 
     def heavy(self) -> list[Summit]:
         """The peaks that may hold a share of the mass."""

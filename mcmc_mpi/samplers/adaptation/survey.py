@@ -87,10 +87,12 @@ class Survey(NamedTuple):
         free, tied = ~spots.is_climbed, _is_tied(spots.log_likelihood)
         free, ranks = _preferably(free, ~tied), [-heights]
         if peaks and len(z):
-            distances, above = normals_at(peaks).distances(z.T).min(axis=0), np.zeros(len(z))
+            distances, above = normals_at(peaks).distances(z.T), np.zeros(len(z))
+            is_over = heights > np.array([one.height for one in peaks])[distances.argmin(axis=0)]
+            distances = distances.min(axis=0)
             above[~tied] = above_trend(space, self.x[: len(z)][~tied], spots.log_likelihood[~tied])
             drops = max(*(one.height for one in peaks), heights.max()) - heights
-            free = _preferably(free, distances > tuning.OUTSIDE(len(space)))
+            free = _preferably(free, is_over | (distances > tuning.OUTSIDE(len(space))))
             # In turn: those most above the trend, the highest, and the highest for their distance.
             ranks = [-above] * bool(above.any())
             ranks += [np.where(spots.is_near, np.inf, -heights), drops / distances]

@@ -15,7 +15,7 @@ from mcmc_mpi.lanes.streams import keyed_generator
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import annealing, shapes, shares
 from mcmc_mpi.samplers.adaptation.ascent import Summit
-from mcmc_mpi.samplers.adaptation.coverage import Coverage, surprising_share
+from mcmc_mpi.samplers.adaptation.coverage import Coverage, excesses
 from mcmc_mpi.samplers.adaptation.edge_checks import EdgeCheck
 from mcmc_mpi.samplers.adaptation.evidence import importance
 from mcmc_mpi.samplers.adaptation.exploration import Explorer
@@ -198,7 +198,8 @@ class WarmUp:
 
     def _surprise(self) -> float:
         seen, weights = self.memory.pool(1, rounds=0)
-        return surprising_share(seen.log_target(1) - self.learner.log_proposal(seen.x), weights)
+        excess = excesses(seen.log_target(1) - self.learner.log_proposal(seen.x), weights)
+        return float(weights @ (excess > 0) / weights.sum())
 
     def _has_settled(self) -> bool:
         progress, rate = self.progress, self._rate()
@@ -268,7 +269,7 @@ class WarmUp:
             progress.relearnings += 1
             return Phase.FITTING
         self.doubts.missed_mode |= bool(self._news())
-        is_thin = Coverage.of(self.state).is_thin or self._surprise() > tuning.THIN_SHARE
+        is_thin = Coverage.of(self.state).is_thin
         if progress.relearnings >= tuning.MOST_RELEARNINGS or not is_thin:
             return Phase.SAMPLING
         progress.relearnings, progress.traced = progress.relearnings + 1, False
@@ -285,7 +286,7 @@ class WarmUp:
         if goes_on:  # With the same kernel and the same sums.
             span.first, span.length = self.step, 2 * span.length
             return Round(int(span.length), keep=True)
-        lost = self.newcomers.lost() if self.beta == 1 else None
+        lost = self.newcomers.lost(learning=not done) if self.beta == 1 else None
         self.learner.publish(learning=not done, lost=lost)
         set_fences(self.recipe.space, self.problem.priors, self.memory.body)
         span.block = span.block if done else 1  # Warm-up needs its local steps to explore.

@@ -12,7 +12,7 @@ from mcmc_mpi.samplers.density.mixture import Mixture, invert, log_t_constant
 from mcmc_mpi.samplers.density.rivals import Rivals, clusters, farthest_points
 
 _DOFS = np.array([1.0, 2, 3, 5, 8, 13, 20, 35, 60, 150, 500, 2000])
-OUTER_COMPONENTS, LOST_COMPONENTS = 6, 16
+OUTER_COMPONENTS, LOST_COMPONENTS = 6, 24
 _GAIN = 0.006  # Held-out nats that more components must bring.
 
 
