@@ -56,6 +56,7 @@ ENOUGH_DRAWS = Linear(100, 20)  # Independent ones, to fit a posterior that a mi
 GOOD_RATE = 0.5  # Independent draws a call in warm-up, that leave little to gain.
 NEARLY_NORMAL = 0.45  # Nats of error in a normal, within which no profiles are traced.
 SURPRISING_SHARE = 0.004  # Of the mass, found where the proposal is thin, that calls for more.
+LOST_MASS = 0.0015  # The same, of peaks and beads.
 CALM_CALLS = Linear(400, 100)  # Without such a find, where the emulator is poor.
 CALLS_A_PEAK = Linear(40, 15)
 POOREST = 4  # The most by which a low rate multiplies the draws needed.

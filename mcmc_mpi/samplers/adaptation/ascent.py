@@ -23,8 +23,9 @@ _LONGEST = 1.5  # Of a step, in the priors' spreads.
 _PATIENCE = 3, 24  # Iterations without a gain, and while the basis still grows.
 # Nats by which the mass must fall as the density rises, to show a funnel. The mass stays behind.
 _FUNNEL = Linear(8, 1)
+_SPACINGS = 300
 _WALL = 1e150
-_SHRINKINGS = np.array([1, 0.5, 0.2, 0.05, 0.005, 1e-5])
+_SHRINKINGS = np.array([1, 0.5, 0.2, 0.05, 0.005, 1e-8])
 _FLATTEST = 4e-3  # Of a curvature across the basis, that is believed.
 _UNSEEN = 1e-7  # Nats.
 _MOST_CROSSED = 128  # With more parameters, curvatures across the basis cost too many calls.
@@ -87,7 +88,9 @@ def ascend(
         heights = yield z, stencil @ basis.T
         seen = _differences(heights - height, d, width, abs(height))
         noise = (noise + seen.noise) / 2
-        turn = _rounding(seen, last, np.abs(basis / (2 * limits[:, None])).max(axis=0))
+        # A difference must stay well above the spacing of floats, or rounding passes for curvature.
+        most = np.abs(basis / (_SPACINGS * np.spacing(np.abs(z))[:, None])).max(axis=0)
+        turn = _rounding(seen, last, np.abs(basis / (2 * limits[:, None])).max(axis=0), most)
         basis, slopes, stencil = basis @ turn.matrix, seen.slopes @ turn.matrix, stencil @ turn.back
         here, hope = Summit(z, height, basis), slopes @ slopes / 2
 
@@ -105,14 +108,14 @@ def ascend(
             width = _NARROWEST * math.sqrt(min(best @ best, 2 * gain))
         width = max(width, _NARROWEST, math.sqrt(8 * noise))
 
-        if crossed and not turn.is_growing and hope < 4 * d and not here.log_mass < heaviest.log_mass:
+        if crossed and turn.size < _GROWTH and hope < 4 * d and not here.log_mass < heaviest.log_mass:
             heaviest = here
         if here.log_mass < heaviest.log_mass - _FUNNEL(d):
             return (yield from _checked(heaviest))
         idle = 0 if gain > tolerance + noise else idle + 1
-        seems_top = bool(idle and turn.is_small and hope < tolerance + (0.05 + noise) * d)
-        is_top = seems_top and (crossed or d > _MOST_CROSSED)
-        is_stuck = idle >= _PATIENCE[turn.is_growing] and not seems_top
+        seems_top = bool(idle and turn.is_round and turn.size < 2 and hope < tolerance + (0.05 + noise) * d)
+        is_top = seems_top and (crossed or d > _MOST_CROSSED) and math.ulp(height) < tolerance
+        is_stuck = idle >= _PATIENCE[turn.is_growing] and (crossed or not seems_top)
         if is_top or is_stuck or calls > most_calls or is_known(z, height):
             break
     summit = Summit(z, height, basis, is_top)
@@ -126,6 +129,7 @@ def _checked(summit: Summit) -> Asking[Summit]:
     steps = _SHRINKINGS[:, None, None] * np.vstack([corners, -corners])
     drops = summit.height - (yield summit.z, steps.reshape(-1, d)).reshape(len(steps), -1)
     is_high = np.sort(drops, axis=1)[:, 1] < 2 * d + 2
+    is_high[-2] |= np.isinf(drops[-2]).any()  # In a corner between walls.
     return summit._replace(basis=summit.basis * _SHRINKINGS[is_high.argmax() if is_high.any() else -1])
 
 
@@ -176,14 +180,15 @@ class Turn(NamedTuple):
 
     matrix: Floats
     back: Floats  # The transpose of its inverse.
-    is_small: bool
+    size: float  # The largest factor by which a vector's length changes.
+    is_round: bool  # Whether the ground curves downwards every way.
     is_growing: bool  # As fast as it may, in some direction.
 
 
-def _rounding(seen: Differences, last: tuple[Floats, Floats] | None, least: Floats) -> Turn:
-    """The change that makes the hill round. Each vector is divided by at `least` so much."""
+def _rounding(seen: Differences, last: tuple[Floats, Floats] | None, least: Floats, most: Floats) -> Turn:
+    """The change that makes the hill round. Each vector is divided by `least` to `most`."""
     scales = np.sqrt(np.clip(np.abs(seen.curvature.diagonal()), _GROWTH**-2, 1e4))
-    scales = np.maximum(np.where(seen.is_flat, _GROWTH**-4, scales), least)
+    scales = np.clip(np.where(seen.is_flat, _GROWTH**-4, scales), least, np.maximum(most, _GROWTH**-4))
     curvature = np.clip(seen.curvature / np.outer(scales, scales), -3, 3)
     np.fill_diagonal(curvature, np.sign(curvature.diagonal()) if seen.is_crossed else 1)
     if last is not None and not seen.is_crossed:
@@ -193,11 +198,11 @@ def _rounding(seen: Differences, last: tuple[Floats, Floats] | None, least: Floa
     values, axes = np.linalg.eigh(curvature[live])
     sizes = np.sqrt(np.maximum(np.abs(values), np.where(values > 0, _FLATTEST, 4 * _FLATTEST)))
     matrix[live], back[live] = (axes / sizes) @ axes.T, (axes * sizes) @ axes.T
-    is_round = values.min(initial=1) > _FLATTEST
     return Turn(
         matrix / scales[:, None],
         back * scales[:, None],
-        is_small=bool(is_round and np.abs(np.log(scales)).max() < math.log(2)),
+        size=float(np.maximum(scales, 1 / scales).max()),
+        is_round=bool(values.min(initial=1) > _FLATTEST),
         is_growing=bool(scales.min() <= 1 / _GROWTH),
     )
 

@@ -9,6 +9,7 @@ from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import shapes
 from mcmc_mpi.samplers.adaptation.history import Seen, Weighted
 from mcmc_mpi.samplers.adaptation.memory import Memory
+from mcmc_mpi.samplers.adaptation.survey import Ground
 from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.blend import around_normal, best_blend
 from mcmc_mpi.samplers.density.fitting import Sample, defended, fit, most_components
@@ -31,6 +32,8 @@ _FEWEST_TO_REWEIGHT = tuning.Linear(100, 20)
 _DEEPEST = tuning.Linear(300, 10)  # Nats under its level, beyond which a call may be a sentinel.
 _BODY = 0.023, 0.977
 _FIRST_SHARE = 0.7  # Of a peak's weight, for its emulator.
+_USELESS = 0.15  # A share of the proposals at which emulators have no say in the maps.
+_WORTH_NEW_MAPS = 0.005  # Nats of score.
 _LEAST_LEFT = 0.1  # Of each draw's weight, for the mixture.
 
 
@@ -48,13 +51,11 @@ class Learned(NamedTuple):
 
 
 class Learner:
-    """`units` are the priors' spreads in z."""
-
-    def __init__(self, state: State, units: Floats, generator: np.random.Generator) -> None:
-        self._units, self._generator, self._memory = units, generator, state[Memory]
+    def __init__(self, state: State, ground: Ground, generator: np.random.Generator) -> None:
+        self._ground, self._generator, self._memory = ground, generator, state[Memory]
         self._proposals, self._recipe = state[Proposals], state[Recipe]
         self._standings, self._mixtures = state[Learned]
-        self._space, self._d = self._recipe.space, len(units)
+        self._space, self._d = self._recipe.space, len(ground.space)
         self._warps = [Warp(*parts) for parts in zip(*self._proposals.warps, strict=True)]
 
     @property
@@ -67,6 +68,11 @@ class Learner:
         shares, errors = self._standings.share, self._standings.error
         doubts = np.interp(errors, (tuning.GOOD_ERROR, tuning.POOR_ERROR), (0, 1))
         return float(np.clip(max(shares @ doubts, 2 * (0.9 - shares.sum())), 0, 1))
+
+    def _units(self, space: Records) -> Floats:
+        """The priors' spreads in z."""
+        ground, centre, spreads = self._ground
+        return maps.carried(Mixture.single(centre, np.diag(spreads), 1), ground, space).spreads()
 
     def _team(self) -> Team:
         rows = zip(self._warps, self._standings.tolist(), strict=True)
@@ -90,7 +96,7 @@ class Learner:
         self._memory.body[:] = mixture.envelope()[0] + np.outer([-2, 2], mixture.spreads())
         entries = [one._replace(share=one.share * old_share) for one in self._team().entries if old_share]
         for weight, mean, factor, _ in [*zip(*mixture, strict=True)][: min(peaks, len(self._warps))]:
-            emulator = Emulator.normal(widest_first(mean, factor, self._units))
+            emulator = Emulator.normal(widest_first(mean, factor, self._units(self._space)))
             entries.append(Entry(emulator, _FIRST_SHARE * weight, 0, tuning.POOR_ERROR))
         self._adopt(sorted(entries, key=lambda one: -one.share)[: len(self._warps)])
 
@@ -128,19 +134,30 @@ class Learner:
         team = self._select(space, calls, seen, weights, mixture, self._team())
         if weights.sum() < _FEWEST_TO_REMAP or team.is_good:
             return mixture, team
-        # Maps that make each parameter normal bend a ridge that is simple in the user's own units.
-        if unmapping := bool(self._warps and self._memory.rounds.last % 3 == 0):
-            space.kind[np.isfinite(space.upper - space.lower) & ~has_edges(space)] = IDENTITY
-            moved = maps.carried(mixture, self._space, space)
-        else:
-            moved = maps.remap(space, seen.x, weights, mixture)
+        moved = self._other_maps(space, seen, weights, mixture, has_team=team.share > _USELESS)
         if (space.kind == self._space.kind).all():
             return mixture, team
         other = self._select(space, calls, seen, weights, moved, Team([]))
-        if team.score >= other.score if team.share > 0.5 else unmapping and other.share < 0.5:
+        if team.share > _USELESS and other.score < team.score + _WORTH_NEW_MAPS:
             return mixture, team
         self._space[:] = space
         return moved, other
+
+    def _other_maps(
+        self, space: Records, seen: Seen, weights: Floats, mixture: Mixture, *, has_team: bool
+    ) -> Mixture:
+        """Change `space`, and carry the mixture over.
+
+        Maps that make each parameter normal suit a mixture. But a ridge may be simplest in the
+        user's own units, and a funnel in logarithms, so for emulators these take turns.
+        """
+        turn = self._memory.rounds.last % 3 if has_team else 1
+        if turn == 1:
+            return maps.remap(space, seen.x, weights, mixture)
+        space.kind = self._ground.space.kind
+        if turn == 0:
+            space.kind[np.isfinite(space.upper - space.lower) & ~has_edges(space)] = IDENTITY
+        return maps.carried(mixture, self._space, space)
 
     def _select(
         self,
@@ -159,7 +176,7 @@ class Learner:
         values, (z, log_jacobian) = Calls(z, heights, levels), to_unbounded(space, seen.x)
         rival = defended(mixture).log_density(z.T)
         draws = Draws(z, weights, seen.held_out, seen.log_target(1) + log_jacobian, rival)
-        return Selection(values, draws, self._warps, self._units, int(rounds.last)).best_team(holders)
+        return Selection(values, draws, self._warps, self._units(space), int(rounds.last)).best_team(holders)
 
     def _telling_calls(self) -> Seen:
         """Newer ones reach further, and a few deep ones show where the posterior ends."""

@@ -88,7 +88,7 @@ class Newcomers:
 
     def lost_mass(self) -> float:
         """Roughly, as a share of all."""
-        masses = [one.log_mass - self._rounds.level for one in self._lost() if one.is_top]
+        masses = [one.log_mass - self._rounds.level for one in self._lost()]
         return float(np.exp(masses).sum())
 
     def lost(self, *, learning: bool) -> tuple[Mixture, float] | None:

@@ -69,7 +69,7 @@ class WarmUp:
         self.progress, self.doubts = state[Progress], state[Doubts]
         self.generator = keyed_generator(problem.seed, step, int(self.progress.visits))
         self.explorer = Explorer(problem, state, self.generator)
-        self.learner = Learner(state, self.explorer.ground.spreads, self.generator)
+        self.learner = Learner(state, self.explorer.ground, self.generator)
         self.newcomers = Newcomers(state, self.explorer, self.learner, self.generator)
         self.beta, self.scores = float(self.recipe.betas[0]), total_scores(state)[0]
         self.calls = float(self.scores.tried.sum())
@@ -169,7 +169,7 @@ class WarmUp:
             self._trace(evaluate)
         if self._welcome(evaluate):
             return Phase.FITTING
-        if self.newcomers.lost_mass() > tuning.SURPRISING_SHARE and not self._is_spent():
+        if self.newcomers.lost_mass() > tuning.LOST_MASS and not self._is_spent():
             progress.calm_calls, settled = 0, False
         return Phase.SAMPLING if settled else Phase.FITTING
 

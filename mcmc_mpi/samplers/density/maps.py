@@ -69,6 +69,7 @@ def carried(mixture: Mixture, old: Records, new: Records) -> Mixture:
     for j in np.flatnonzero(old.kind != new.kind):
         z, rows = mixture.means[:, j : j + 1], (old[j : j + 1], new[j : j + 1])
         x, old_slope = unbounded.from_unbounded(rows[0], z, z)
+        x = np.clip(x, *np.nextafter([old[j].lower, old[j].upper], [np.inf, -np.inf]))
         means[:, j : j + 1], new_slope = to_unbounded(rows[1], x)
         sign = -1 if (old[j].kind == unbounded.BELOW) != (new[j].kind == unbounded.BELOW) else 1
         factors[:, j] *= sign * np.exp(old_slope - new_slope)[:, None]

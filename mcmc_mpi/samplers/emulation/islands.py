@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.samplers.density.importance import effective_size
 
-_LIGHTEST = 0.02  # The share of the mass on an island.
+_LIGHTEST, _FEWEST = 0.02, 8  # The share of the mass on an island, and its effective draws.
 _SHORE = 0.2  # A gap counts if it is wider than the stretches beside it that hold so much of each.
 _FAR_MORE = 3
 
@@ -23,7 +24,7 @@ def islands(z: Floats, weights: Floats, others: Floats, most: int) -> tuple[Ints
     None if there are far more than so many.
     """
     labels = np.zeros(len(z), np.int64), np.zeros(len(others), np.int64)
-    lightest, found = _LIGHTEST * weights.sum(), labels
+    lightest, found = max(_LIGHTEST, _FEWEST / effective_size(weights)) * weights.sum(), labels
     gaps = [_widest_gap(z, weights, lightest)]
     while (gap := max(gaps, key=lambda one: one.ratio)).ratio > 1:
         if len(gaps) == _FAR_MORE * most:
