@@ -111,7 +111,7 @@ class Explorer:
         heights_at = functools.partial(self._heights_at, evaluate)
         strings = profiles.trace(edges, level, self._limits(), heights_at)
         for bead in (bead for string in strings for bead in string):
-            self.beads.enter(bead)
+            self.beads.enter(bead, slack=0)
         self._climb([hump for string in strings if (hump := profiles.hump(string))], evaluate)
         import os
         if os.environ.get("V"): print("   traced", self.effort.calls - calls, sum(map(len,strings)))

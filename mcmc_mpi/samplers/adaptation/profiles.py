@@ -19,7 +19,7 @@ from mcmc_mpi.samplers.density.mixture import factor_of
 _MOST_PARAMETERS = 6
 _OUTER = 0.15  # The share of the draws whose shape starts a profile.
 _MOST_STEPS, _MOST_ITERATIONS = 20, 6
-_MOST_FAILURES = 4  # Climbs that do not reach the ridge.
+_MOST_FAILURES = 6  # Climbs that do not reach the ridge.
 _TOLERANCE = 0.7  # Nats, within which a climb is on the ridge.
 _NO_MASS = 9.0  # Nats under the densest part of a profile.
 _REACH = 0.6  # Of a bead along the profile, in steps.
