@@ -19,7 +19,7 @@ from mcmc_mpi.samplers.density.mixture import factor_of
 _MOST_PARAMETERS = 6
 _OUTER = 0.15  # The share of the draws whose shape starts a profile.
 _MOST_STEPS, _MOST_ITERATIONS = 20, 6
-_MOST_FAILURES = 6  # Climbs that do not reach the ridge.
+_MOST_FAILURES = 4  # Climbs that do not reach the ridge, less those that do.
 _TOLERANCE = 0.7  # Nats, within which a climb is on the ridge.
 _NO_MASS = 9.0  # Nats under the densest part of a profile.
 _REACH = 0.6  # Of a bead along the profile, in steps.
@@ -80,25 +80,30 @@ def _profile(
     edge: Edge, level: float, limits: Floats
 ) -> Generator[tuple[Floats, Floats], Floats, list[Summit]]:
     (j, z, step, basis), beads, failures = edge, list[Summit](), 0
+    slope, bend, stride = step / step[j], np.zeros(len(z)), float(step[j])
     while len(beads) < _MOST_STEPS and failures < _MOST_FAILURES:
+        step = stride * slope + stride**2 * bend
         guess = float((yield z, step[None])[0])
-        found = Summit(np.delete(z + step, j), guess, basis)
+        found = Summit(np.delete(z + step, j), guess, basis, len(z) == 1)
         if math.isfinite(guess) and len(z) > 1:
-            found = yield from _across(found, j, z[j] + step[j], np.delete(limits, j))
-        reached = np.insert(found.z, j, z[j] + step[j])
-        whole = np.insert(np.insert(found.basis, j, 0, axis=0), j, _REACH * (reached - z), axis=1)
-        bead = Summit(reached, found.height, whole, found.is_top or len(z) == 1)
+            found = yield from _across(found, j, z[j] + stride, np.delete(limits, j))
+        step = np.insert(found.z, j, z[j] + stride) - z
+        whole = np.insert(np.insert(found.basis, j, 0, axis=0), j, _REACH * step, axis=1)
+        bead = Summit(z + step, found.height, whole, found.is_top)
+        failures = max(failures - 1, 0) if bead.is_top else failures + 1
         if not bead.log_mass > level - _NO_MASS:
-            # A climb that ended on the ridge has shown that there is no more.
-            if bead.is_top:
+            if bead.is_top:  # A climb that ended on the ridge has shown that there is no more.
                 break
-            step, failures = step / 3, failures + 1
+            stride /= 3
             continue
-        failures += not bead.is_top
-        miss = found.height - guess
-        growth = 1.3 if miss < 1 + len(z) / 2 else 1.0 if miss < 100 * len(z) else 0.5
+        # The next guess follows the parabola through the last three beads.
+        chord = step / stride
+        if len(beads) > 1:
+            before = z - beads[-2].z
+            bend = (chord - before / before[j]) / (stride + before[j])
         beads.append(bead)
-        z, step, basis = reached, growth * (reached - z), found.basis
+        z, slope, basis, miss = bead.z, chord + stride * bend, found.basis, found.height - guess
+        stride *= 1.25 if miss < 10 * len(z) else 1.0 if miss < 1_000 * len(z) else 0.5
     return beads
 
 

@@ -19,11 +19,11 @@ _TOO_FAR = 1e-10 * FARTHEST
 _WIDER_THAN_CAUCHY = 5.0  # Its quartiles of |x| are 2.4 times apart.
 
 
-def has_run_away(mixture: Mixture, space: Records, walkers: Walkers) -> bool:
+def has_run_away(mixture: Mixture, body: Floats, space: Records, walkers: Walkers) -> bool:
     """Off to infinity, into a bound, or along a ridge until rounding hides its width."""
-    (centre, factor), spreads, x = mixture.envelope(), mixture.spreads(), walkers.x[:, 0]
+    factor, spreads, x = mixture.envelope()[1], mixture.spreads(), walkers.x[:, 0]
     logarithms = np.isin(space.kind, (ABOVE, BELOW, SINH))
-    far = np.abs(centre) + spreads > np.where(logarithms, math.log(_TOO_FAR), _TOO_FAR)
+    far = np.abs(body).max(axis=0) > np.where(logarithms, math.log(_TOO_FAR), _TOO_FAR)
     on_a_bound = np.minimum(x - space.lower, space.upper - x) < 1 / _TOO_FAR
     gone = (far | on_a_bound.any(axis=0)) & ~has_edges(space)  # A wide prior has its mass there.
     return bool(gone.any() or (factor.diagonal() < 1e-14 * spreads).any())

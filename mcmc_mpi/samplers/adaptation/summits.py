@@ -45,6 +45,11 @@ class Summits(NamedTuple):
         self.listings.is_new = False
         return found
 
+    def keep_only(self, summits: list[Summit]) -> None:
+        self.listings.hits = 0
+        for one in summits:
+            self.enter(one, slack=0)
+
     def enter(self, summit: Summit, slack: float = 1) -> bool:
         """True if it is a new one. A full table drops its lightest."""
         known, listings, log_mass = self.all(), self.listings, summit.log_mass

@@ -51,7 +51,8 @@ class Progress(Record):
     rate: float  # Independent draws a call, in the last round.
     search_calls: float  # That had been made when the kept rounds began.
     relearnings: int
-    traced: bool
+    traces: int  # Of profiles,
+    traced: bool  # and whether those are enough.
 
 
 class Doubts(Record):
@@ -121,6 +122,7 @@ class WarmUp:
     def _welcome(self, evaluate: Evaluate) -> bool:
         if summits := self._news() or self.newcomers.overlooked():
             self.newcomers.welcome(summits, evaluate)
+            self.progress.traced &= self.progress.traces >= tuning.MOST_TRACES
             self._start_fitting_again()
             self.recipe.shares[0] = shares.first_shares(0.015)
         return bool(summits)
@@ -165,21 +167,28 @@ class WarmUp:
         if not self.progress.searched:
             return Phase.SEARCHING
         is_due = settled or progress.fitting_draws > 3 * tuning.ENOUGH_DRAWS(self.d)
-        if is_due and not progress.traced:
-            self._trace(evaluate)
-        if self._welcome(evaluate):
+        has_found = is_due and not progress.traced and self._trace(evaluate)
+        if self._welcome(evaluate) or has_found:
             return Phase.FITTING
         if self.newcomers.lost_mass() > tuning.LOST_MASS and not self._is_spent():
             progress.calm_calls, settled = 0, False
         return Phase.SAMPLING if settled else Phase.FITTING
 
-    def _trace(self, evaluate: Evaluate) -> None:
+    def _trace(self, evaluate: Evaluate) -> bool:
+        """True if the profiles lead to new ground. They are traced again once that is learned."""
+        progress, beads = self.progress, self.explorer.beads
         seen, weights = self.memory.pool(1).thinned(shapes.POINTS, self.generator)
         z, log_jacobian = to_unbounded(self.recipe.space, seen.x)
         error = shapes.normal_error(z, seen.log_target(1) + log_jacobian, weights)
         if self.d <= tuning.SEARCH_DIMENSIONS and error > tuning.NEARLY_NORMAL:
+            beads.keep_only(self.newcomers.uncovered(beads.all()))
             self.explorer.trace(seen.x, weights, self.memory.rounds.level, evaluate)
-        self.progress.traced = True
+            progress.traces += 1
+            if self.newcomers.lost_mass() > tuning.NEW_GROUND and progress.traces < tuning.MOST_TRACES:
+                self._start_fitting_again()
+                return True
+        progress.traced = True
+        return False
 
     def _is_spent(self) -> bool:
         return bool(self.progress.fitting_calls > tuning.MOST_FITTING_CALLS(self.d))
@@ -239,7 +248,7 @@ class WarmUp:
 
     def _must_end(self) -> bool:
         rounds, warmup, mixture = self.memory.rounds, self.problem.warmup, self.learner.mixture
-        if self.beta == 1 and shapes.has_run_away(mixture, self.recipe.space, self.walkers):
+        if self.beta == 1 and shapes.has_run_away(mixture, self.memory.body, self.recipe.space, self.walkers):
             self.doubts.improper = True
             return True
         if warmup is None and rounds.last >= tuning.MOST_ROUNDS:
