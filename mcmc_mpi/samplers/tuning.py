@@ -58,6 +58,7 @@ NEARLY_NORMAL = 0.45  # Nats of error in a normal, within which no profiles are 
 SURPRISING_SHARE = 0.004  # Of the mass, found where the proposal is thin, that calls for more.
 LOST_MASS = 0.0015  # The same, of peaks and beads.
 NEW_GROUND, MOST_TRACES = 0.01, 8  # The same, for profiles to be traced again later.
+SAFE_DOUBT = 0.01
 CALM_CALLS = Linear(400, 100)  # Without such a find, where the emulator is poor.
 CALLS_A_PEAK = Linear(40, 15)
 POOREST = 4  # The most by which a low rate multiplies the draws needed.

@@ -84,13 +84,13 @@ def ascend(
     heaviest = start._replace(height=-math.inf)
     for iteration in itertools.count(1):
         crossed = d <= _MOST_CROSSED and (seems_top or iteration % _crossing(d) == 0)
+        # A difference must stay well above the spacing of floats, or rounding passes for curvature.
+        width = max(width, _SPACINGS / np.abs(basis.T / np.spacing(np.abs(z))).max(axis=1).min())
         stencil = _stencil(d, crossed) * width
         heights = yield z, stencil @ basis.T
         seen = _differences(heights - height, d, width, abs(height))
         noise = (noise + seen.noise) / 2
-        # A difference must stay well above the spacing of floats, or rounding passes for curvature.
-        most = np.abs(basis / (_SPACINGS * np.spacing(np.abs(z))[:, None])).max(axis=0)
-        turn = _rounding(seen, last, np.abs(basis / (2 * limits[:, None])).max(axis=0), most)
+        turn = _rounding(seen, last, np.abs(basis / (2 * limits[:, None])).max(axis=0))
         basis, slopes, stencil = basis @ turn.matrix, seen.slopes @ turn.matrix, stencil @ turn.back
         here, hope = Summit(z, height, basis), slopes @ slopes / 2
 
@@ -185,10 +185,10 @@ class Turn(NamedTuple):
     is_growing: bool  # As fast as it may, in some direction.
 
 
-def _rounding(seen: Differences, last: tuple[Floats, Floats] | None, least: Floats, most: Floats) -> Turn:
-    """The change that makes the hill round. Each vector is divided by `least` to `most`."""
+def _rounding(seen: Differences, last: tuple[Floats, Floats] | None, least: Floats) -> Turn:
+    """The change that makes the hill round. Each vector is divided by at `least` so much."""
     scales = np.sqrt(np.clip(np.abs(seen.curvature.diagonal()), _GROWTH**-2, 1e4))
-    scales = np.clip(np.where(seen.is_flat, _GROWTH**-4, scales), least, np.maximum(most, _GROWTH**-4))
+    scales = np.maximum(np.where(seen.is_flat, _GROWTH**-4, scales), least)
     curvature = np.clip(seen.curvature / np.outer(scales, scales), -3, 3)
     np.fill_diagonal(curvature, np.sign(curvature.diagonal()) if seen.is_crossed else 1)
     if last is not None and not seen.is_crossed:

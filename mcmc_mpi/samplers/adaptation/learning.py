@@ -134,6 +134,9 @@ class Learner:
         team = self._select(space, calls, seen, weights, mixture, self._team())
         if weights.sum() < _FEWEST_TO_REMAP or team.is_good:
             return mixture, team
+        is_fair = team.share > 0.9 and all(one.error < tuning.POOR_ERROR for one in team.entries)
+        if is_fair and self._memory.rounds.last % 2 == 0:
+            return mixture, team
         moved = self._other_maps(space, seen, weights, mixture, has_team=team.share > _USELESS)
         if (space.kind == self._space.kind).all():
             return mixture, team

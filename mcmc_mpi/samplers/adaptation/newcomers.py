@@ -83,22 +83,23 @@ class Newcomers:
         if len(chains):
             self._send(chains, peaks, evaluate)
 
-    def _lost(self) -> list[Summit]:
-        return self.lacking(self.heavy(), tuning.LIGHT) + self.uncovered(self._explorer.beads.all())
+    def lost_beads(self) -> list[Summit]:
+        return self.uncovered(self._explorer.beads.all())
 
     def lost_mass(self) -> float:
-        """Roughly, as a share of all."""
-        masses = [one.log_mass - self._rounds.level for one in self._lost()]
+        """Of those beads, as a rough share of all."""
+        masses = [one.log_mass - self._rounds.level for one in self.lost_beads()]
         return float(np.exp(masses).sum())
 
     def lost(self, *, learning: bool) -> tuple[Mixture, float] | None:
         """Components for the peaks, beads and draws that the fits leave out, and their share."""
         most, parts = min(LOST_COMPONENTS, most_components(self._d)), []
-        if self._rounds.last and (summits := self._lost()[: most - most // 3]):
+        summits = self.lacking(self.heavy(), tuning.LIGHT) + self.lost_beads()
+        if self._rounds.last and (summits := summits[: most - most // 3]):
             masses = np.exp([min(one.log_mass - self._rounds.level, 0) for one in summits])
             parts.append((self.mixture(summits), float(masses.sum())))
             most -= len(summits)
-        if self._rounds.oldest <= self._rounds.last and self._learner.doubt and most:
+        if self._rounds.oldest <= self._rounds.last and self._learner.doubt and most and self._d <= tuning.SEARCH_DIMENSIONS:
             seen, weights = self._memory.pool(1)
             excess = excesses(seen.log_target(1) - self._learner.log_proposal(seen.x), weights)
             if found := patches(to_unbounded(self._space, seen.x)[0], weights, excess, most):

@@ -162,7 +162,7 @@ class WarmUp:
         settled = self._has_settled() and self.progress.searched and self.problem.warmup is None
         rescue(self.walkers, self.generator, lift=chains_lift(self.state))
         # Kept draws get the proposal that fresh calls have just tried, unless a fit is safe.
-        if not settled or not self.learner.doubt:
+        if not settled or self.learner.doubt < tuning.SAFE_DOUBT:
             self._refit()
         if not self.progress.searched:
             return Phase.SEARCHING
@@ -170,8 +170,6 @@ class WarmUp:
         has_found = is_due and not progress.traced and self._trace(evaluate)
         if self._welcome(evaluate) or has_found:
             return Phase.FITTING
-        if self.newcomers.lost_mass() > tuning.LOST_MASS and not self._is_spent():
-            progress.calm_calls, settled = 0, False
         return Phase.SAMPLING if settled else Phase.FITTING
 
     def _trace(self, evaluate: Evaluate) -> bool:
@@ -181,28 +179,33 @@ class WarmUp:
         z, log_jacobian = to_unbounded(self.recipe.space, seen.x)
         error = shapes.normal_error(z, seen.log_target(1) + log_jacobian, weights)
         if self.d <= tuning.SEARCH_DIMENSIONS and error > tuning.NEARLY_NORMAL:
-            beads.keep_only(self.newcomers.uncovered(beads.all()))
+            beads.keep_only(self.newcomers.lost_beads())
             self.explorer.trace(seen.x, weights, self.memory.rounds.level, evaluate)
             progress.traces += 1
             if self.newcomers.lost_mass() > tuning.NEW_GROUND and progress.traces < tuning.MOST_TRACES:
                 self._start_fitting_again()
                 return True
         progress.traced = True
-        return False
+        return self.newcomers.lost_mass() > tuning.LOST_MASS
 
     def _is_spent(self) -> bool:
         return bool(self.progress.fitting_calls > tuning.MOST_FITTING_CALLS(self.d))
 
+    def _relies_on_draws(self) -> bool:
+        return self.acceptance > 0.15 and self.d <= tuning.SEARCH_DIMENSIONS
+
     def _rate(self) -> float:
         """Independent draws a call."""
-        if self.acceptance > 0.15:  # Far less noisy, and the same on heavy tails and modes.
+        if self._relies_on_draws():  # Far less noisy, and the same on heavy tails and modes.
             seen = importance(self.state[Tracks].ratios[:, 0])
             return float(min(draws_a_step(self.acceptance), seen.effective / seen.drawn))
         return draws_a_step(self.scores.progress.sum() / self.calls)
 
     def _shares(self, *, learning: bool) -> Floats:
         """Uneven ratios make chains stick, which the mean progress does not show."""
-        evenness = self._rate() / draws_a_step(self.acceptance) if self.acceptance > 0.15 else 1
+        evenness = self._rate() / draws_a_step(self.acceptance) if self._relies_on_draws() else 1
+        if self.d > tuning.SEARCH_DIMENSIONS and not learning:  # No round shows the worst ones.
+            evenness = self.acceptance
         return shares.share_by_progress(self.scores, learning=learning, evenness=evenness)
 
     def _surprise(self) -> float:
@@ -217,7 +220,8 @@ class WarmUp:
             return False
         progress.fitting_draws += rate * self.calls
         progress.fitting_calls += self.calls
-        is_calm = self._surprise() < tuning.SURPRISING_SHARE
+        is_calm = self.d > tuning.SEARCH_DIMENSIONS or self._surprise() < tuning.SURPRISING_SHARE
+        is_calm &= self.newcomers.lost_mass() < tuning.LOST_MASS
         progress.calm_calls = (progress.calm_calls + self.calls) * is_calm
         saving, progress.rate = tuning.USUAL_ESS * (1 / max(progress.rate, 1e-9) - 1 / rate), rate
         if self._is_spent():
@@ -230,7 +234,7 @@ class WarmUp:
         progress, care = self.progress, 2**self.progress.relearnings
         rate = float(progress.rate) or tuning.GOOD_RATE / 2
         poorness = np.clip(tuning.GOOD_RATE / rate, 1, tuning.POOREST)
-        draws = tuning.ENOUGH_DRAWS(self.d) * poorness * care
+        draws = tuning.ENOUGH_DRAWS(self.d if self.d > MOST_WARPED else min(self.d, 20)) * poorness * care
         calm = tuning.CALM_CALLS(min(self.d, 20)) * self.learner.doubt * care
         return float(max((draws - progress.fitting_draws) / rate, calm - progress.calm_calls))
 

@@ -10,6 +10,7 @@ from mcmc_mpi.samplers.state import Records
 # The share of a prior beyond a stride past a fence, beyond the fence, and in which a posterior's
 # bulk is unusual: a normal's 6.25, 4.75 and 2.75 sd.
 _MARKS = 2e-10, 1e-6, 3e-3
+_REACH = 2.5  # Half widths of the bulk.
 
 
 def set_fences(space: Records, priors: Priors, body: Floats | None = None) -> None:
@@ -23,7 +24,8 @@ def set_fences(space: Records, priors: Priors, body: Floats | None = None) -> No
     lowest, low, odd_low, odd_high, high, highest = np.sort(np.where(known, marks, 0.0), axis=0)
     space.low_stride, space.high_stride = low - lowest, highest - high
     if body is not None:
-        width = body[1] - body[0]
-        low = np.where(body[0] < odd_low, np.minimum(low, body[0] - width), low)
-        high = np.where(body[1] > odd_high, np.maximum(high, body[1] + width), high)
+        # A peak's own normal may be far wider than the prior, which the posterior is not.
+        middle, half = body.mean(axis=0), np.minimum(body[1] - body[0], 0.7 * (odd_high - odd_low)) / 2
+        low = np.where(middle - half < odd_low, np.minimum(low, middle - _REACH * half), low)
+        high = np.where(middle + half > odd_high, np.maximum(high, middle + _REACH * half), high)
     space.low_fence, space.high_fence = low, high

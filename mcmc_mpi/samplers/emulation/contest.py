@@ -18,6 +18,8 @@ from mcmc_mpi.samplers.emulation.from_draws import fit_draws, with_likeliest_sha
 from mcmc_mpi.samplers.emulation.from_values import Calls, ValueFit
 
 _MOST_PASSES = 3
+_PROGRESS = 0.6  # Of its error, to which a fit that is going well falls in a round.
+_LARGE = 600  # Terms, with which a fit takes one pass.
 _UNRELATED = tuning.Linear(30, 1)  # Nats by which a call exceeds the emulator in another mode.
 _FEWEST_DRAWS = tuning.Linear(10, 3)  # Independent ones, to regress on.
 _FEWEST_CALLS = tuning.Linear(10, 5)
@@ -51,10 +53,10 @@ def log_emulated(emulator: Emulator, z: Floats, caution: float = tuning.CAUTION[
 
 
 def _polished(fit: ValueFit, room: int) -> tuple[Emulator, float]:
-    for turn in range(1 + _MOST_PASSES):
+    for turn in range(1 + (_MOST_PASSES if fit.emulator.size < _LARGE else 1)):
         if not fit.can_improve or (turn and not fit.grow(room)):
             break
-        fit.descend(3)
+        fit.descend(3 if fit.error > tuning.POOR_ERROR and fit.emulator.size < _LARGE else 2)
     fit.prune()
     return fit.emulator, fit.error
 
@@ -88,10 +90,12 @@ class Contest:
                 if fit.can_improve:
                     frame = self._frame(*fit.emulator.linear_part(), fit.z, fit.pulls, turn)
                     fit = self._fit(Emulator.normal(frame))
-            if fit:
-                yield _polished(fit, len(self._room.terms))
-            yield unchanged
-        if self._size > _FEWEST_DRAWS(self._d):
+            polished = _polished(fit, len(self._room.terms)) if fit else unchanged
+            yield from (polished, unchanged)
+            # Challengers cost as much again, so they wait while the holder does well.
+            if polished[1] < max(_PROGRESS * unchanged[1], tuning.POOR_ERROR * (turn % 2)) < 1:
+                return
+        if self._size > max(_FEWEST_DRAWS(self._d), self._d**2 / 4):
             z, weights, shares = self._z, self._weights, self._weights / self._size
             factor = factor_of((z - shares @ z) * np.sqrt(shares)[:, None])
             frame = self._frame(shares @ z, factor, z, weights, turn).reaching(z)

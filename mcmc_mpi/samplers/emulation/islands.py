@@ -7,7 +7,7 @@ import numpy as np
 from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.samplers.density.importance import effective_size
 
-_LIGHTEST, _FEWEST = 0.02, 8  # The share of the mass on an island, and its effective draws.
+_LIGHTEST, _FEWEST = 0.02, 15  # The share of the mass on an island, and its effective draws.
 _SHORE = 0.2  # A gap counts if it is wider than the stretches beside it that hold so much of each.
 _FAR_MORE = 3
 
