@@ -36,14 +36,14 @@ BLOCK_LOSS = 0.05  # The share of the progress that blocks may cost.
 # For kept draws, and while a mixture is learned, when it must find what it has missed:
 WIDE_SHARE = 0.06, 0.12  # Of the components with heavy tails.
 EMULATOR_SHARES = (0.02, 0.97), (0.25, 0.9)  # The least and the most.
-CAUTION = (0.06, 0.2), (0.2, 0.4)  # The share of its draws that reach further, at these errors:
+CAUTION = (0.05, 0.17), (0.2, 0.4)  # The share of its draws that reach further, at these errors:
 GOOD_ERROR, POOR_ERROR = 0.15, 0.5  # Nats. Nine and seven in ten proposals then pass.
 LOST_SHARES = (0.015, 0.1), (0.07, 0.15)  # For peaks that the fits leave out, and again for gaps.
 EVENNESS = 0.1, 0.3  # How far small components are favoured.
 
 # The rounds of `auto`
 
-ROUND_CALLS = Linear(100, 30)  # About what refitting a component needs,
+ROUND_CALLS = Linear(70, 30)  # About what refitting a component needs,
 MOST_ROUND_CALLS = 3_072  # up to what a round's trail holds.
 SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
 ROUND_GROWTH = 0.35  # A round's least share of the calls since annealing, so that fits stay few.
@@ -53,12 +53,11 @@ ANNEALING_SAMPLE = Linear(40, 10)  # Independent draws that a cooling step shoul
 OVERLAPS = 0.2, 0.6  # within these shares of the sample.
 SLOW_RATE = 0.1  # Independent draws a call, under which rounds are stretched.
 ENOUGH_DRAWS = Linear(100, 20)  # Independent ones, to fit a posterior that a mixture suits.
-GOOD_RATE = 0.5  # Independent draws a call in warm-up, that leave little to gain.
+GOOD_RATE = 0.6  # Independent draws a call in warm-up, that leave little to gain.
 NEARLY_NORMAL = 0.45  # Nats of error in a normal, within which no profiles are traced.
 SURPRISING_SHARE = 0.004  # Of the mass, found where the proposal is thin, that calls for more.
 LOST_MASS = 0.0015  # The same, of peaks and beads.
 NEW_GROUND, MOST_TRACES = 0.01, 8  # The same, for profiles to be traced again later.
-SAFE_DOUBT = 0.01
 CALM_CALLS = Linear(400, 100)  # Without such a find, where the emulator is poor.
 CALLS_A_PEAK = Linear(40, 15)
 POOREST = 4  # The most by which a low rate multiplies the draws needed.
@@ -74,12 +73,12 @@ NEARLY_EXACT = 0.5  # Nats of error within which a quadratic replaces annealing.
 # The search for peaks
 
 FIRST_DRAWS = Linear(30, 6)  # From the priors, before the first climbs.
-LEAST_SEARCH_CALLS = Linear(900, 130)  # In warm-up. What the climbs leave goes to draws.
+LEAST_SEARCH_CALLS = Linear(950, 100)  # In warm-up. What the climbs leave goes to draws.
 PLATEAU_DRAWS = 2_000, 100_000  # While all give one value: an ordinary one, or one under
 SENTINEL = -500.0  # this, which stands for "impossible".
 DRAWS_A_CLIMB = 64  # Later on.
 AGREEING_CLIMBS = 3  # Also the least that climb at once.
-FEWEST_CLIMBS = 6
+FEWEST_CLIMBS = 5
 CLIMBS_A_PEAK = 6  # Fewer leave the next peak likely to be new (Boender and Rinnooy Kan, 1987).
 CLIMB_CALLS = Linear(0, 1_000)  # The most for one.
 CHEAP_CLIMB = Linear(0, 50)
@@ -89,7 +88,7 @@ TOO_LIGHT = 12.0  # Nats of mass under the heaviest peak, at which another is of
 LIGHT = 6.0  # The same, where minding it would set kept draws aside.
 THIN = 2.0  # Nats by which a peak's ratio to the proposal exceeds the usual, if that lacks it.
 MISSED = 5.0  # The same, for kept draws to be set aside.
-SEARCH_SHARE = 0.07  # Of the calls after warm-up,
+SEARCH_SHARE = 0.05  # Of the calls after warm-up,
 FULL_SHARE_CALLS = 50_000  # up to these. The search then grows with their square root.
 
 # The scouts of `tempering`

@@ -113,8 +113,6 @@ class Explorer:
         for bead in (bead for string in strings for bead in string):
             self.beads.enter(bead, slack=0)
         self._climb([hump for string in strings if (hump := profiles.hump(string))], evaluate)
-        import os
-        if os.environ.get("V"): print("   traced", self.effort.calls - calls, sum(map(len,strings)))
         self.effort.calls = calls  # They say nothing of what a climb from afar costs.
 
     def _climb_cost(self) -> float:
@@ -129,7 +127,7 @@ class Explorer:
         # Cheap climbs that end apart show rough ground, and dear ones rather a ridge or a funnel.
         is_cheap = self._climb_cost() < tuning.CHEAP_CLIMB(self._d)
         tops = int(self.effort.ends if is_cheap else self.effort.tops)
-        return max(tuning.FEWEST_CLIMBS, tuning.CLIMBS_A_PEAK * tops - 5) if self._is_wide else 1
+        return max(tuning.FEWEST_CLIMBS, tuning.CLIMBS_A_PEAK * (tops - 1) + 1) if self._is_wide else 1
 
     def _is_spent(self) -> bool:
         return bool(self.effort.calls > tuning.SEARCH_CALLS(self._d))

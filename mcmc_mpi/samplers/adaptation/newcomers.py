@@ -107,8 +107,6 @@ class Newcomers:
         if not parts:
             return None
         shares = [np.clip(_AMPLE * mass, *tuning.LOST_SHARES[learning]) for _, mass in parts]
-        import os
-        if os.environ.get("V"): print("   lost", [(len(m.weights), round(s,4)) for m,s in parts])
         mixture = parts[0][0].joined(parts[1][0], shares[1] / sum(shares)) if parts[1:] else parts[0][0]
         return mixture, sum(shares)
 

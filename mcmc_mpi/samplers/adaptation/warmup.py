@@ -91,10 +91,6 @@ class WarmUp:
         if before != Phase.SEARCHING:
             self.memory.remember(self.state, self.beta)
         phase = (self.search, self.anneal, self.fit, self.watch)[before](evaluate)
-        import os
-        if os.environ.get("V"):
-            e, r = self.explorer.effort, self.learner._team().entries
-            print(f"{Phase(before).name[:4]} step {self.step} calls {self.calls:.0f} b {self.beta:.2g} acc {self.acceptance:.2f} rate {self.progress.rate:.3f} drift {self.memory.has_drifted:d} calm {progress.calm_calls:.0f} | search {e.calls} climbs {e.climbs} tops {e.tops} | emu {[(o.emulator.size,round(o.error,2),round(o.share,2)) for o in r]} K {len(self.learner.mixture.weights)} kinds {''.join(map(str,self.recipe.space.kind[:13]))} ind {self.recipe.shares[0,0]:.2f} t {__import__('time').process_time():.2f}")
         if before in (Phase.ANNEALING, Phase.FITTING) and self._must_end():
             phase = Phase.SAMPLING
         if phase == Phase.SAMPLING != before:
@@ -161,9 +157,7 @@ class WarmUp:
         progress = self.progress
         settled = self._has_settled() and self.progress.searched and self.problem.warmup is None
         rescue(self.walkers, self.generator, lift=chains_lift(self.state))
-        # Kept draws get the proposal that fresh calls have just tried, unless a fit is safe.
-        if not settled or self.learner.doubt < tuning.SAFE_DOUBT:
-            self._refit()
+        self._refit()
         if not self.progress.searched:
             return Phase.SEARCHING
         is_due = settled or progress.fitting_draws > 3 * tuning.ENOUGH_DRAWS(self.d)

@@ -130,7 +130,4 @@ class Contest:
             return Entry(emulator, 0, -math.inf, error)
         z, weights, _, heights, rival = self._draws.for_checking()
         blend = best_blend(log_emulated(emulator, z), rival, heights, weights)
-        import os
-        if os.environ.get("V") == "2":
-            print(f"      entry size {emulator.size} error {error:.2f} share {blend.share:.2f} score {blend.score:.3f} calls {len(self._calls.z)} draws {self._size:.0f}")
         return Entry(emulator, *blend, error)
