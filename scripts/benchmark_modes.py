@@ -16,6 +16,7 @@ import numba
 import numpy as np
 import posteriors
 import scipy.stats as st
+from suite import DATA, SUITE, WITH_EVIDENCE, hymod
 
 import mcmc_mpi as mm
 from mcmc_mpi.analysis.diagnostics import diagnose
@@ -125,8 +126,8 @@ def evidence(options):
 
 def suite(options):
     table("Posterior", "Log evidence", "nautilus", "Difference (allowed 0.1)", "Rungs", "Calls")
-    for name, build in posteriors.SUITE.items():
-        posterior = build(options.data)
+    for name in WITH_EVIDENCE:
+        posterior = SUITE[name](options.data)
         result = sample(posterior, "tempering", 0)
         row(
             name,
@@ -142,7 +143,7 @@ def choice(options):
     """Default runs, capped at 10,000 draws a chain, or 50,000 for HYMOD."""
     samplers = "auto", "ram", "dream", "tempering"
     table("Efficiency (right / flagged / wrong)", *samplers)
-    targets = {"hymod": functools.partial(posteriors.hymod, options.data), **posteriors.MULTIMODAL}
+    targets = {"hymod": functools.partial(hymod, options.data), **posteriors.MULTIMODAL}
     for name, build in targets.items():
         posterior, cells, cap = build(), [], 50_000 if name == "hymod" else 10_000
         for sampler in samplers:
@@ -205,7 +206,7 @@ def compare(posterior, run, calls, seeds):
 def dream(options):
     """HYMOD, 30,000 calls, the first half dropped."""
     table("Sampler", "Efficiency", "Right", "Ratio of dream with 7 chains (wanted 1 or more)")
-    posterior, seeds = posteriors.hymod(options.data), options.seeds or 3
+    posterior, seeds = hymod(options.data), options.seeds or 3
     for chains in 16, 7:  # The default, and as many as spotpy has.
         ours, right = compare(posterior, functools.partial(run_dream, chains=chains), 30_000, seeds)
         row(f"dream, {chains} chains", f"{ours:.1f}", right, "")
@@ -220,7 +221,7 @@ def dream(options):
 def overhead(options):
     """HYMOD as a plain Python function, 10,000 calls, the median of three turns each."""
     table("Sampler", "CPU µs a call outside the model", "dream's share (allowed 0.1)")
-    problem = metered(posteriors.hymod(options.data))
+    problem = metered(hymod(options.data))
     runs = {
         "dream": run_dream,
         "spotpy": functools.partial(modes_peers.run_spotpy, r_hat=True),
@@ -275,7 +276,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
     parser.add_argument("--seeds", type=int, help="default: each part's own number")
-    parser.add_argument("--data", default=posteriors.DATA)
+    parser.add_argument("--data", default=DATA)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-import posteriors
 from measuring import MPIEXEC, row, run_sections
+from suite import SUITE
 
 import mcmc_mpi as mm
 from mcmc_mpi.model.data import as_named_tuple, load_data
@@ -23,7 +23,7 @@ from mcmc_mpi.model.data import as_named_tuple, load_data
 
 def sleeping(name, seconds, spread, folder):
     """Its calls take `seconds` on average, and differ by a factor of up to `spread`."""
-    model = posteriors.SUITE[name]().model
+    model = SUITE[name]().model
     function, arrays = model.log_likelihood, load_data(model, None)
     data = () if arrays is None else (as_named_tuple(arrays),)
     function(model.priors.quantiles(np.full(len(model.priors), 0.4)), *data)  # To compile.

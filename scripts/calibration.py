@@ -12,10 +12,10 @@ import scipy.stats as st
 
 sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parents[1])]
 
+import posteriors  # noqa: E402
 from benchmark_auto import run  # noqa: E402
 
 import mcmc_mpi as mm  # noqa: E402
-from scripts import posteriors  # noqa: E402
 from tests.samplers.exact import LIMIT, quantile_errors  # noqa: E402
 
 CAP = 12_500  # Draws a chain: a tenth of the default, at which hopeless runs take long.

@@ -2,11 +2,9 @@
 
 import functools
 import itertools
-import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -265,6 +263,37 @@ def label_switching():
         mode_of=lambda draws: numbers[draws.argsort(axis=-1) @ [9, 3, 1]],
         mode_weights=np.full(6, 1 / 6),
     )
+
+
+def _normals(weights, centres, widths, bound):
+    """Round, and far enough apart for each draw to belong clearly to one."""
+    d = centres.shape[1]
+
+    def logs(x):
+        squares = np.square(x[..., None, :] - centres).sum(axis=-1)
+        return np.log(weights / widths**d) - squares / (2 * widths**2)
+
+    def function(x):
+        return np.logaddexp.reduce(logs(x), axis=-1)
+
+    return Posterior(
+        mm.Model(function, {"x": [(-bound, bound)] * d}, vectorized=True),
+        log_evidence=d * math.log(math.sqrt(math.tau) / (2 * bound)),
+        mode_of=lambda draws: np.array([logs(chain).argmax(axis=-1) for chain in draws]),
+        mode_weights=weights,
+    )
+
+
+def narrow_mode():
+    """In four dimensions, most of the mass is in a mode a fifth as wide as the obvious one."""
+    centres = np.array([[3.0, -3, 2.5, -3.5], [-4, 4.5, -3.5, 4]])
+    return _normals(np.array([0.15, 0.85]), centres, np.array([1, 0.2]), 9)
+
+
+def random_modes(count=20, d=4):
+    random = np.random.default_rng(count)
+    weights, centres = random.uniform(1, 3, count), random.uniform(-8.5, 8.5, (count, d))
+    return _normals(weights / weights.sum(), centres, random.uniform(0.15, 0.3, count), 10)
 
 
 MULTIMODAL = {

@@ -22,7 +22,9 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 def _with_reference(model, reference, **others):
     keys = "mean", "sd", *(f"q{round(100 * share):02}" for share in PROBABILITIES)
-    mean, sd, *quantiles = (np.array([row.get(key, math.nan) for row in reference.values()]) for key in keys)
+    mean, sd, *quantiles = (
+        np.array([row.get(key, math.nan) for row in reference.values()]) for key in keys
+    )
     return Posterior(model, mean, sd, np.array(quantiles), **others)
 
 
@@ -283,6 +285,7 @@ SUITE = {
         *(eight_schools, gp_pois_regr, diamonds),
     )
 }
+WITH_EVIDENCE = "kidiq", "garch11", "hymod", "sblrc", "lotka_volterra", "eight_schools"
 
 
 def correlated_hymod(data=DATA):

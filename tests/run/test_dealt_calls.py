@@ -139,7 +139,7 @@ def test_a_long_search_for_starts_takes_few_batches(monkeypatch):
 def test_a_slow_call_among_quick_ones_has_the_next_dealt_singly(monkeypatch):
     calls, jobs, enter = itertools.count(), [], Dispatcher._time
     monkeypatch.setattr(Dispatcher, "_time", lambda *given: jobs.append(given[2]) or enter(*given))
-    model = mm.Model(lambda x: time.sleep(0.2 * (next(calls) == 5_000)) or gaussian(x), BOX)
+    model = mm.Model(lambda x: (next(calls) == 5_000 and time.sleep(0.2)) or gaussian(x), BOX)
     for sampler in "ram", "auto":
         calls, jobs[:] = itertools.count(), []
         mm.sample(model, sampler=sampler, warmup=200, draws=3_000, thin=10, seed=1, quiet=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.stats as st
+from posteriors import PROBABILITIES
 
 from mcmc_mpi.analysis.ess import effective_size
 
@@ -15,17 +16,38 @@ def mean_error(values, truth):
     return abs(mean - truth) / spread * np.sqrt(effective_size(values)) if spread else np.inf
 
 
-def quantile_errors(draws, quantiles, probabilities=(0.05, 0.5, 0.95)):
-    """(probability, quantity) errors of (chain, draw, quantity) draws against exact quantiles."""
+def quantile_misses(draws, quantiles, probabilities=PROBABILITIES, reference_size=np.inf):
+    """By how much the share of (chain, draw, quantity) draws below each true quantile is too large.
+
+    Gives that and its variance, each (probability, quantity), and NaN where the truth is. A
+    reference that comes from draws has its own error, by their effective `reference_size`.
+    """
     if len(draws) == 1:  # The ESS compares chains.
         draws = np.stack(np.split(draws[0, len(draws[0]) % 2 :], 2))
-    errors = np.empty(np.shape(quantiles))
-    for (row, column), exact in np.ndenumerate(quantiles):
+    misses, variances = np.full((2, *np.shape(quantiles)), np.nan)
+    for row, column in np.argwhere(~np.isnan(quantiles)):
         values, share = draws[..., column], probabilities[row]
         size = effective_size((values <= np.quantile(values, share)).astype(float))
-        miss = (values <= exact).mean() - share
-        errors[row, column] = abs(miss) / np.sqrt(share * (1 - share) / size)
-    return errors
+        misses[row, column] = (values <= quantiles[row][column]).mean() - share
+        variances[row, column] = share * (1 - share) * (1 / size + 1 / reference_size)
+    return misses, variances
+
+
+def quantile_errors(*arguments, **options):
+    """The same misses, in standard errors."""
+    misses, variances = quantile_misses(*arguments, **options)
+    return np.abs(misses) / np.sqrt(variances)
+
+
+def assert_right(posterior, result):
+    """The run has converged, to the exact quantiles or the exact weights of the modes."""
+    assert result.converged, result.warnings
+    if posterior.mode_of is None:
+        errors = quantile_errors(posterior.view(result.draws), posterior.quantiles)
+    else:
+        modes, weights = posterior.mode_of(result.draws), enumerate(posterior.mode_weights)
+        errors = np.array([mean_error(modes == k, weight) for k, weight in weights if weight])
+    assert errors.max() < LIMIT, errors.round(1)
 
 
 def invariance_error(moved, fresh):

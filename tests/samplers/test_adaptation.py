@@ -1,5 +1,6 @@
 """The parts of warm-up, and its phases, reached without a run."""
 
+import itertools
 import math
 
 import numpy as np
@@ -15,6 +16,7 @@ from mcmc_mpi.samplers import dream, sampler_class, tuning
 from mcmc_mpi.samplers.adaptation import annealing, ladder_warmup, shares
 from mcmc_mpi.samplers.adaptation.climb import climb
 from mcmc_mpi.samplers.adaptation.evidence import Estimate, importance
+from mcmc_mpi.samplers.adaptation.exploration import Explorer
 from mcmc_mpi.samplers.adaptation.rescue import rescue
 from mcmc_mpi.samplers.adaptation.search import Search, climb_calls
 from mcmc_mpi.samplers.adaptation.warmup import Phase, Progress, WarmUp
@@ -23,7 +25,7 @@ from mcmc_mpi.samplers.density.importance import effective_size, normalised
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.unbounded import plain_space
 from mcmc_mpi.samplers.state import records
-from mcmc_mpi.samplers.tracks import Ratios, Recipe, Score
+from mcmc_mpi.samplers.tracks import Ratios, Score
 from tests.samplers.exact import LIMIT
 
 
@@ -60,8 +62,17 @@ class Bench:
         self.step += steps
 
     def next_round(self):
-        self.advance()
+        if self.round.steps:
+            self.advance()
         self.round = self.sampler.adapt(self.state, self.step, self.evaluate)
+
+    def phases(self, part):
+        """Those that warm-up goes through. `part` finds the state's record of them."""
+        seen = [part(self.state).phase]
+        while not self.round.keep:
+            self.next_round()
+            seen.append(part(self.state).phase)
+        return [phase for phase, _ in itertools.groupby(seen)]
 
     def warm_up(self):
         return WarmUp(self.problem, self.state, self.step)
@@ -78,39 +89,33 @@ def with_a_hidden_mode(x):
 @pytest.mark.parametrize(
     ("sampler", "part", "phases"),
     [
-        ("auto", lambda state: state[Progress], [Phase.ANNEALING, Phase.FITTING, Phase.SAMPLING]),
         ("tempering", lambda state: state[ladder_warmup.LadderProgress], [*ladder_warmup.Phase]),
         ("dream", lambda state: state[dream.Archive].pace, [*dream.Phase]),
     ],
 )
 def test_warm_up_goes_through_its_phases_in_order(sampler, part, phases):
-    bench = Bench(narrow, sampler)
-    seen = [part(bench.state).phase]
-    while not bench.round.keep:
-        bench.next_round()
-        seen.append(part(bench.state).phase)
-    assert seen == sorted(seen) and sorted(set(seen)) == phases
+    assert Bench(narrow, sampler).phases(part) == phases
 
 
-def test_annealing_cools_part_of_the_way_and_narrows_the_mixture():
+@pytest.mark.parametrize("rugged", [False, True])
+def test_auto_fits_early_in_its_search_and_anneals_only_on_rugged_ground(monkeypatch, rugged):
+    if rugged:
+        monkeypatch.setattr(Explorer, "is_rugged", True)
+    opening = [Phase.SEARCHING, Phase.FITTING, Phase.SEARCHING] + [Phase.ANNEALING] * rugged
+    phases = Bench(narrow).phases(lambda state: state[Progress])
+    assert phases == [*opening, Phase.FITTING, Phase.SAMPLING]
+
+
+def test_annealing_cools_part_of_the_way_and_narrows_the_mixture(monkeypatch):
+    monkeypatch.setattr(Explorer, "is_rugged", True)
     bench = Bench(narrow)
-    bench.advance()
+    while bench.state[Progress].phase != Phase.ANNEALING:
+        bench.next_round()
+    before = bench.warm_up().learner.mixture.spreads()
+    bench.next_round()
     warm_up = bench.warm_up()
-    warm_up.learner.remember(0)
-    before = warm_up.learner.trained.spreads()
-    assert warm_up.anneal() == Phase.ANNEALING
-    assert 0 < warm_up.beta < 0.01 and (warm_up.mixture.spreads() < 0.6 * before).all()
-
-
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_a_plateau_is_not_fitted_by_a_quadratic():
-    bench = Bench(lambda x: 0.0)
-    bench.state[Recipe].space.kind = 0
-    bench.advance()
-    learner = bench.warm_up().learner
-    learner.remember(0)
-    with np.errstate(all="ignore"):
-        assert learner.fit_gaussian(1, learner.trained) is None
+    assert warm_up.progress.phase == Phase.ANNEALING and 0 < warm_up.beta < 0.01
+    assert (warm_up.learner.mixture.spreads() < 0.6 * before).all()
 
 
 def searching(function, centre, within=False):

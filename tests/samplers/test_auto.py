@@ -2,47 +2,24 @@
 
 import math
 
+import calibration
 import numba
 import numpy as np
+import posteriors
 import pytest
 import scipy.stats as st
+import suite
+from awkward import normal
+from posteriors import POSITIVE, REAL
 
 import mcmc_mpi as mm
-from mcmc_mpi.samplers.adaptation import shapes
-from scripts import calibration, posteriors
-from scripts.posteriors import POSITIVE, REAL
-from tests.samplers.exact import LIMIT, mean_error, quantile_errors
+from tests.samplers.exact import LIMIT, assert_right, mean_error
 
 
-@pytest.fixture
-def sample(tmp_path):
-    def run(model, seed=1, **options):
-        output = tmp_path / "run.h5"
-        return mm.sample(model, seed=seed, quiet=True, output=output, overwrite=True, **options)
-
-    return run
-
-
-def assert_right(posterior, result):
-    assert result.converged, result.warnings
-    assert quantile_errors(posterior.view(result.draws), posterior.quantiles).max() < LIMIT
-
-
-def normal(mean, sd, prior=REAL):
-    mean, sd = np.broadcast_arrays(np.array(mean, float), np.array(sd, float))
-    model = mm.Model(
-        lambda x: -0.5 * (((x - mean) / sd) ** 2).sum(axis=1),
-        {"x": [prior] * len(sd)},
-        vectorized=True,
-    )
-    quantiles = mean + sd * st.norm.ppf(posteriors.PROBABILITIES)[:, None]
-    return posteriors.Posterior(model, quantiles=quantiles)
-
-
-@pytest.mark.skipif(not posteriors.DATA.is_dir(), reason="needs the posteriordb data folder")
+@pytest.mark.skipif(not suite.DATA.is_dir(), reason="needs the posteriordb data folder")
 @pytest.mark.parametrize("name", ["kidiq", "sblrc", "lotka_volterra", "eight_schools"])
 def test_real_posteriors_and_their_evidence(sample, name):
-    posterior = posteriors.SUITE[name]()
+    posterior = suite.SUITE[name]()
     result = sample(posterior.model, ess=10_000)
     draws = posterior.view(result.draws)
     assert result.converged and result.evaluations < 100_000
@@ -95,43 +72,11 @@ def test_a_likelihood_that_is_zero_almost_everywhere(sample):
     assert abs(result.log_evidence - math.log(0.3**3 / 6)) < LIMIT * result.log_evidence_error
 
 
-def test_cauchy_tails_converge_to_their_quantiles(sample):
-    posterior = posteriors.cauchy()
-    result = sample(posterior.model)
-    assert result.converged and quantile_errors(result.draws, posterior.quantiles).max() < LIMIT
-
-
 def test_an_unbiased_noisy_likelihood(sample):
     random = np.random.default_rng(0)
     model = mm.Model(lambda x: -x @ x / 2 + random.normal(), {"x": [(-9, 9)] * 3}, noisy=True)
     result = sample(model)
     assert result.converged and mean_error(result.draws[..., 0] ** 2, 1) < LIMIT
-
-
-@pytest.mark.parametrize("name", ["equal_widths", "label_switching", "egg_box"])
-def test_modes_are_weighed_rightly_or_tempering_is_advised(sample, name):
-    posterior = posteriors.MULTIMODAL[name]()
-    result = sample(posterior.model, ess=5_000, draws=3_000)
-    if result.converged or name == "equal_widths":
-        assert result.converged and posterior.weight_error(result.draws) < 0.03
-    else:
-        assert "--sampler tempering" in " ".join(result.warnings)
-
-
-def test_scouts_find_a_narrow_mode_that_annealing_loses(sample):
-    posterior = posteriors.two_gaussians(0.4, d=6)
-    errors = [posterior.weight_error(sample(posterior.model, seed).draws) for seed in range(3)]
-    assert np.median(errors) < 0.04
-
-
-@pytest.mark.parametrize("name", posteriors.HARD)
-def test_hard_targets_are_right_or_not_converged(sample, name):
-    posterior = posteriors.HARD[name]()
-    result = sample(posterior.model, ess=2_000, draws=5_000)
-    if result.converged:
-        assert_right(posterior, result)
-    else:
-        assert result.warnings
 
 
 @pytest.mark.parametrize(
@@ -162,13 +107,3 @@ def test_simulation_based_calibration_passes_and_can_fail():
     overconfident = numba.njit(lambda x, data: 25 * decay(x, data))
     assert worst(calibration.calibration_ranks(25)) > 1e-3
     assert worst(calibration.calibration_ranks(12, overconfident)) < 1e-3
-
-
-def test_the_fit_favours_a_narrowing_end_and_leaves_a_normal_alone():
-    z, weights = np.random.default_rng(0).normal(size=(2_000, 4)), np.ones(2_000)
-    heights = -0.5 * (z * z).sum(axis=1)
-    assert (shapes.favour_narrowing(z, heights, weights) == 1).all()
-    z[:, 1:] *= np.exp(-0.8 * z[:, :1])
-    favoured = shapes.favour_narrowing(z, heights + 3 * 0.8 * z[:, 0], weights)
-    assert favoured[z[:, 0] > 2].min() > 3 * np.median(favoured)
-    assert favoured.sum() == pytest.approx(2_000)

@@ -11,8 +11,8 @@ from hypothesis import strategies as some
 from mcmc_mpi.samplers.density import importance, unbounded
 from mcmc_mpi.samplers.density.fitting import Sample, fit, outer_tails
 from mcmc_mpi.samplers.density.mixture import Mixture
-from mcmc_mpi.samplers.density.tables import Proposals, log_mixture
-from mcmc_mpi.samplers.emulation.quadratic import fit_quadratic, points_needed
+from mcmc_mpi.samplers.density.tables import SPARE_SCRATCH, Proposals, log_mixture
+from mcmc_mpi.samplers.emulation.emulator import warp_sizes
 from mcmc_mpi.samplers.state import State, records
 
 MAPS = [
@@ -48,12 +48,13 @@ def test_both_densities_agree_with_scipy(d, count, seed):
     weights, dofs = random.dirichlet(np.ones(count)), random.uniform(1, 50, count)
     mixture = Mixture(weights, random.normal(size=(count, d)), factors, dofs)
     z, sizes = 2 * random.normal(size=d), {"table": 2, "component": 5, "d": d, "rung": 1}
-    tables = State.zeros([Proposals], [], sizes)[Proposals].tables
+    proposals = State.zeros([Proposals], [], sizes | warp_sizes(d))[Proposals]
+    tables, scratch = proposals.tables, np.empty(d + SPARE_SCRATCH)
     exact = sum(
         w * st.multivariate_t(m, f @ f.T, v).pdf(z) for w, m, f, v in zip(*mixture, strict=True)
     )
     tables.put(1, mixture)
-    assert log_mixture(tables, 1, z, np.empty(d + 10)) == pytest.approx(math.log(exact))
+    assert log_mixture(proposals, 1, z, scratch) == pytest.approx(math.log(exact))
     assert tables.get(1).log_density(z[:, None])[0] == pytest.approx(math.log(exact))
 
 
@@ -69,17 +70,6 @@ def test_a_fit_finds_two_modes_and_their_weights(scale):
         start, final = fit(sample, start, 8, random)
     assert final.weights[final.means[:, 0] > 6 * scale].sum() == pytest.approx(0.75, abs=0.03)
     assert np.abs(final.factors).max() < 1.5 * scale
-
-
-@pytest.mark.parametrize("d", [3, 30, 150])
-def test_a_quadratic_fit_recovers_a_gaussian_from_afar(d):
-    random = np.random.default_rng(d)
-    mean, sd = random.normal(5, 1, d), np.geomspace(0.1, 10, d)
-    points = random.normal(size=(points_needed(d), d))
-    found = fit_quadratic(points, -0.5 * (((points - mean) / sd) ** 2).sum(axis=1))
-    assert np.allclose(np.hypot.reduce(found.gaussian.factors[0], axis=1), sd, rtol=0.1)
-    assert np.abs((found.gaussian.means[0] - mean) / sd).max() < 0.1
-    assert fit_quadratic(points, points[:, 0] ** 2) is None
 
 
 @pytest.mark.parametrize("shape", [0.2, 0.9])

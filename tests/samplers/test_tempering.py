@@ -4,6 +4,7 @@ import math
 
 import numba
 import numpy as np
+import posteriors
 import pytest
 import scipy.stats as st
 from hypothesis import given, settings
@@ -13,7 +14,6 @@ import mcmc_mpi as mm
 from mcmc_mpi.samplers.adaptation.evidence import bridged
 from mcmc_mpi.samplers.adaptation.ladder import even_betas
 from mcmc_mpi.samplers.tempering import FEWEST_ROUND_TRIPS, Tempering
-from scripts import posteriors
 from tests.samplers.exact import LIMIT, mean_error
 
 
