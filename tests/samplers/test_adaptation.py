@@ -202,7 +202,7 @@ def test_only_chains_far_below_are_rescued_and_they_keep_their_streams():
 
 
 @pytest.mark.parametrize(
-    ("independent", "chains", "blocked"), [(0.6, 16, True), (0.6, 256, False), (0.001, 16, False)]
+    ("independent", "chains", "blocked"), [(0.6, 4, True), (0.6, 256, False), (0.001, 4, False)]
 )
 def test_local_steps_go_in_blocks_only_where_that_helps_and_costs_little(
     independent, chains, blocked

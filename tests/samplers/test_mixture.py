@@ -11,9 +11,9 @@ from hypothesis import strategies as some
 from mcmc_mpi.samplers.density import importance, unbounded
 from mcmc_mpi.samplers.density.fitting import Sample, fit, outer_tails
 from mcmc_mpi.samplers.density.mixture import Mixture
-from mcmc_mpi.samplers.density.tables import SPARE_SCRATCH, Proposals, log_mixture
-from mcmc_mpi.samplers.emulation.emulator import warp_sizes
-from mcmc_mpi.samplers.state import State, records
+from mcmc_mpi.samplers.density.tables import SPARE_SCRATCH, log_mixture
+from mcmc_mpi.samplers.state import records
+from tests.samplers.emulators import empty_proposals
 
 MAPS = [
     (unbounded.IDENTITY, -math.inf, math.inf),
@@ -47,8 +47,7 @@ def test_both_densities_agree_with_scipy(d, count, seed):
     )
     weights, dofs = random.dirichlet(np.ones(count)), random.uniform(1, 50, count)
     mixture = Mixture(weights, random.normal(size=(count, d)), factors, dofs)
-    z, sizes = 2 * random.normal(size=d), {"table": 2, "component": 5, "d": d, "rung": 1}
-    proposals = State.zeros([Proposals], [], sizes | warp_sizes(d))[Proposals]
+    z, proposals = 2 * random.normal(size=d), empty_proposals(d)
     tables, scratch = proposals.tables, np.empty(d + SPARE_SCRATCH)
     exact = sum(
         w * st.multivariate_t(m, f @ f.T, v).pdf(z) for w, m, f, v in zip(*mixture, strict=True)

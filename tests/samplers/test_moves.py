@@ -13,11 +13,13 @@ from mcmc_mpi.samplers import SAMPLERS
 from mcmc_mpi.samplers.auto import Auto
 from mcmc_mpi.samplers.contract import Walkers
 from mcmc_mpi.samplers.density import unbounded
+from mcmc_mpi.samplers.density.blend import around_normal
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.tables import Proposals
 from mcmc_mpi.samplers.engine import MoveSampler, begin_round
 from mcmc_mpi.samplers.moves.contract import NOTHING, POINT
 from mcmc_mpi.samplers.tracks import Recipe
+from tests.samplers.emulators import random_emulator, warp_of
 from tests.samplers.exact import LIMIT, invariance_error, mean_error
 
 CHAINS = 8_000
@@ -108,6 +110,46 @@ def moving_centre(state):
 )
 def test_a_broken_kernel_fails(monkeypatch, option, block, damage):
     use_a_poor_mixture(monkeypatch, [option], block, damage)
+    assert error_after_steps() > LIMIT
+
+
+def add_emulators(state, shares):
+    """Poor ones, which take those shares of the proposal in turn."""
+    proposals, random = state[Proposals], np.random.default_rng(0)
+    mixture, around = proposals.tables.get(0), around_normal(len(PRIORS), 0.3)
+    (centre, factor), warps = mixture.envelope(), [-1] * len(mixture.weights)
+    for place, share in enumerate(shares):
+        random_emulator(random, centre, factor, strength=0.25).put(warp_of(proposals, place))
+        mixture = mixture.joined(around, share)
+        warps += [place] * len(around.weights)
+    proposals.tables.put(0, mixture, np.array(warps))
+
+
+@pytest.mark.parametrize("shares", [(0.97,), (0.5, 0.4)])
+@pytest.mark.parametrize(("options", "block"), [([0], 1), ([1], 1), ([1], 4), ([0, 1, 3], 3)])
+def test_the_moves_through_emulators_are_invariant(monkeypatch, options, block, shares):
+    use_a_poor_mixture(monkeypatch, options, block, lambda state: add_emulators(state, shares))
+    assert error_after_steps() < LIMIT
+
+
+def wrong_jacobian(warp):
+    warp.coordinates.log_volume[0] += 1.5
+
+
+def wrong_inverse(warp):
+    warp.inverse[0] *= 1.15
+
+
+@pytest.mark.parametrize(
+    ("option", "block", "damage"),
+    [(0, 1, wrong_jacobian), (1, 1, wrong_inverse), (1, 4, wrong_inverse)],
+)
+def test_a_broken_warp_fails(monkeypatch, option, block, damage):
+    def change(state):
+        add_emulators(state, (0.5, 0.4))
+        damage(warp_of(state[Proposals], 1))
+
+    use_a_poor_mixture(monkeypatch, [option], block, change)
     assert error_after_steps() > LIMIT
 
 
