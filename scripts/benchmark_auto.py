@@ -1,10 +1,14 @@
-"""Measure `auto` beside its targets and peers, and print Markdown tables.
+"""Measure `auto` beside version 0.1.0 and its peers, and print Markdown tables.
 
-Only the part `time` depends on the machine's load. `--peers` runs emcee, DIME and nautilus for the
-part `calls`, which takes about half an hour, in place of their figures below.
+Figures are medians over the seeds, and errors the worst. Only `overhead` and `time` depend
+on the machine's load. `--peers` runs emcee, DIME and nautilus for the parts `calls` and `budget`,
+which takes about half an hour, in place of their figures below.
 """
 
 import argparse
+import contextlib
+import copy
+import math
 import tempfile
 import time
 import warnings
@@ -14,12 +18,29 @@ import numba
 import numpy as np
 import posteriors
 import scipy.stats as st
+from exact import body_error
+from measuring import row, table
 from scipy.special import ndtr
+from suite import DATA, NIST, SUITE, WITH_EVIDENCE, aquifer, correlated_hymod, hymod
 
 import mcmc_mpi as mm
 from mcmc_mpi.analysis.diagnostics import diagnose
 from mcmc_mpi.model.data import as_named_tuple, load_data
 
+# Version 0.1.0: calls to bulk ESS 1,000, the median of three seeds.
+RELEASED = {
+    "kidiq": 6_735,
+    "earn_height": 14_640,
+    "garch11": 11_664,
+    "hmm_example": 6_536,
+    "one_comp": 12_192,
+    "hymod": 11_081,
+    "sblrc": 22_958,
+    "lotka_volterra": 26_788,
+    "eight_schools": 17_776,
+    "gp_pois_regr": 968_900,
+    "diamonds": 103_024,
+}
 # nautilus 1.0.6: calls to ESS 10,000. The better of emcee and DIME: ESS from 100,000 calls.
 EARLIER = {
     "kidiq": (69_600, 4_200),
@@ -30,6 +51,8 @@ EARLIER = {
     "eight_schools": (37_800, 2_500),
 }
 ESS, BUDGET = 10_000, 100_000
+CAP = 25_000  # Draws a chain, at which a hard posterior is given up.
+VERDICT = "Converged", "Worst 5%, 50% or 95% quantile, standard errors"
 
 
 def run(model, seed, **options):
@@ -60,11 +83,11 @@ def likelihood_of(model):
 
 
 @numba.njit
-def _densities(z, grid, table, function, data):
+def _densities(z, grid, lookup, function, data):
     values, x = np.empty(len(z)), np.empty(z.shape[1])
     for i in range(len(z)):
         for j in range(len(x)):
-            x[j] = np.interp(z[i, j], grid, table[j])
+            x[j] = np.interp(z[i, j], grid, lookup[j])
         inside = np.abs(z[i]).max() < grid[-1]
         values[i] = function(x, data) - 0.5 * (z[i] ** 2).sum() if inside else -np.inf
     return values
@@ -79,8 +102,8 @@ def ensemble(model, peer, seed, calls):
     from dime_sampler import DIMEMove
 
     d, grid = len(model.names), np.linspace(-7, 7, 28_001)
-    table = model.priors.quantiles(np.repeat(ndtr(grid)[:, None], d, axis=1)).T.copy()
-    arguments = grid, table, *likelihood_of(model)
+    lookup = model.priors.quantiles(np.repeat(ndtr(grid)[:, None], d, axis=1)).T.copy()
+    arguments = grid, lookup, *likelihood_of(model)
     starts = np.random.default_rng(seed).uniform(-2, 2, (50 * d + 500, d))
     starts = starts[np.isfinite(_densities(starts, *arguments))][: max(32, 5 * d)]
     moves = DIMEMove() if peer == "DIME" else emcee.moves.DEMove()
@@ -111,74 +134,168 @@ def ess_within_budget(model, seed):
     return least_ess(run(model, seed, draws=left // 16).draws)
 
 
-def calls_part(suite, seeds, peers):
-    print("| Posterior | Calls to ESS 10,000 | nautilus | Ratio (at most 1.25) "
-          "| ESS from 100,000 calls | emcee or DIME | Ratio (at least 5) "
-          "| Worst mean (0.06 sd) | Worst sd (8%) | Worst log evidence (0.1) |")  # fmt: skip
-    print("|---" * 10 + "|")
+class Meter:
+    """`model` is the given one as a plain Python function in this process, which it times."""
+
+    def __init__(self, model, most_calls=math.inf):
+        self.seconds, self._function, self._left = 0.0, model.log_likelihood, most_calls
+        self.model = copy.copy(model)
+        self.model.log_likelihood, self.model.isolate = self._call, False
+
+    def _call(self, *arguments):
+        self._left -= 1
+        if self._left < 0:
+            raise RuntimeError("the calls are spent")
+        began, value = time.thread_time(), self._function(*arguments)
+        self.seconds += time.thread_time() - began
+        return value
+
+
+def _runs(model, options, **settings):
+    return [run(Meter(model).model, seed, **settings) for seed in options.seeds]
+
+
+def _calls(runs):
+    """A run that does not converge counts as endless."""
+    return np.median([one.calls if one.converged else np.inf for one in runs])
+
+
+def _verdict(posterior, runs):
+    """The cells under VERDICT."""
+    converged = f"{sum(one.converged for one in runs)} of {len(runs)}"
+    if posterior.quantiles is None:
+        return converged, ""
+    return converged, f"{np.max([body_error(posterior, one.draws) for one in runs]):.1f}"
+
+
+def _posteriors(options, names=SUITE):
+    return ((name, SUITE[name](options.data)) for name in names)
+
+
+def suite(options):
+    table("Posterior", "Parameters", "Calls to ESS 1,000", "Version 0.1.0", "Ratio", *VERDICT)
     ratios = []
-    for name, posterior in suite.items():
-        model, (nautilus, best) = posterior.model, EARLIER[name]
-        if peers:
-            nautilus = nautilus_calls(model)
+    for name, posterior in _posteriors(options):
+        runs = _runs(posterior.model, options, ess=1_000)
+        ratios.append(_calls(runs) / RELEASED[name])
+        figures = f"{_calls(runs):,.0f}", f"{RELEASED[name]:,}", f"{ratios[-1]:.2f}"
+        row(name, len(posterior.model.names), *figures, *_verdict(posterior, runs))
+    row("Geometric mean", "", "", "", f"{st.gmean(ratios):.2f}", "", "")
+
+
+def calls(options):
+    errors = "Worst mean, sd", "Worst sd", "Worst log evidence"
+    table("Posterior", "Calls to ESS 10,000", "nautilus", "Ratio", *errors)
+    ratios = []
+    for name, posterior in _posteriors(options, WITH_EVIDENCE):
+        nautilus = nautilus_calls(posterior.model) if options.peers else EARLIER[name][0]
+        runs = _runs(posterior.model, options, ess=ESS)
+        views = [posterior.view(one.draws) for one in runs]
+        mean = np.abs([(v.mean(axis=(0, 1)) - posterior.mean) / posterior.sd for v in views]).max()
+        sd = np.abs([v.std(axis=(0, 1)) / posterior.sd - 1 for v in views]).max()
+        evidence = max(abs((one.log_evidence or np.inf) - posterior.log_evidence) for one in runs)
+        ratios.append(_calls(runs) / nautilus)
+        figures = f"{_calls(runs):,.0f}", f"{nautilus:,}", f"{ratios[-1]:.2f}"
+        row(name, *figures, f"{mean:.3f}", f"{sd:.1%}", f"{evidence:.3f}")
+    row("Geometric mean", "", "", f"{st.gmean(ratios):.2f}", "", "", "")
+
+
+def budget(options):
+    table("Posterior", "ESS from 100,000 calls", "emcee or DIME", "Ratio")
+    for name, posterior in _posteriors(options, WITH_EVIDENCE):
+        model, best = posterior.model, EARLIER[name][1]
+        if options.peers:
             best = max(
-                np.median([ensemble(model, peer, seed, BUDGET)[0] for seed in seeds[:3]])
+                np.median([ensemble(model, peer, seed, BUDGET)[0] for seed in options.seeds[:3]])
                 for peer in ("emcee", "DIME")
             )
-        runs = [run(model, seed, ess=ESS) for seed in seeds]
-        calls = np.median([one.calls if one.converged else np.inf for one in runs])
-        ess = np.median([ess_within_budget(model, seed) for seed in seeds])
-        views = [posterior.view(one.draws) for one in runs]
-        mean = max(
-            np.abs((v.mean(axis=(0, 1)) - posterior.mean) / posterior.sd).max() for v in views
-        )
-        sd = max(np.abs(v.std(axis=(0, 1)) / posterior.sd - 1).max() for v in views)
-        evidence = max(abs((one.log_evidence or np.inf) - posterior.log_evidence) for one in runs)
-        ratios.append(calls / nautilus)
-        print(f"| {name} | {calls:,.0f} | {nautilus:,} | {ratios[-1]:.2f} | {ess:,.0f} "
-              f"| {best:,.0f} | {ess / best:.1f} | {mean:.3f} "
-              f"| {sd:.1%} | {evidence:.3f} |")  # fmt: skip
-
-    print("\n| What | Measured | Target |\n|---|---|---|")
-    print(f"| Calls against nautilus, geometric mean | {st.gmean(ratios):.2f} | 0.5 |")
-    few = np.median([run(suite["hymod"].model, seed, ess=1_000).calls for seed in seeds])
-    print(f"| Calls to ESS 1,000 on HYMOD | {few:,.0f} | under 10,000 |")
-    for d, target in (50, "100"), (100, "converges"):
-        runs = [run(posteriors.rotated_gaussian(d).model, seed) for seed in seeds]
-        rate = np.median([1000 * least_ess(one.draws) / one.calls for one in runs])
-        converged = sum(one.converged for one in runs)
-        print(f"| Rotated Gaussian, d = {d}: ESS for 1,000 calls | {rate:.0f}, "
-              f"{converged} of {len(runs)} converged | {target} |")  # fmt: skip
+        ess = np.median([ess_within_budget(model, seed) for seed in options.seeds])
+        row(name, f"{ess:,.0f}", f"{best:,.0f}", f"{ess / best:.1f}")
 
 
-def time_part(suite, seeds):
+def hard(options):
+    table("Posterior", "Parameters", "Calls to ESS 1,000", *VERDICT)
+    builders = NIST | {
+        "HYMOD, correlated errors": correlated_hymod,
+        "aquifer50": aquifer,
+        "Rotated Gaussian, d = 50": lambda data: posteriors.rotated_gaussian(50),
+        "Rotated Gaussian, d = 100": lambda data: posteriors.rotated_gaussian(100),
+    }
+    for name, build in builders.items():
+        posterior = build(data=options.data)
+        runs = _runs(posterior.model, options, ess=1_000, draws=CAP)
+        made = np.median([one.calls for one in runs])
+        row(name, len(posterior.model.names), f"{made:,.0f}", *_verdict(posterior, runs))
+
+
+def overhead(options):
+    """Default runs. The processor time is all that is spent outside the model."""
+    table("Posterior", "Parameters", "Calls", "Own processor seconds", "Milliseconds a call")
+    for name, posterior in _posteriors(options):
+        run(Meter(posterior.model).model, 0, warmup=20, draws=20)  # To compile.
+        found = []
+        for seed in options.seeds:
+            meter, began = Meter(posterior.model), time.process_time()
+            made = run(meter.model, seed).calls
+            seconds = time.process_time() - began - meter.seconds
+            found.append((made, seconds, 1000 * seconds / made))
+        made, seconds, each = np.median(found, axis=0)
+        row(name, len(posterior.model.names), f"{made:,.0f}", f"{seconds:.1f}", f"{each:.2f}")
+
+
+def _provisional_error(posterior, seed, most_calls):
+    """Of the worst mean, in sd, in the summary of a run that is stopped after so many calls."""
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "run.h5"
+        with contextlib.suppress(mm.ModelError):
+            mm.sample(
+                Meter(posterior.model, most_calls).model, seed=seed, quiet=True, output=output
+            )
+        with mm.load(output) as result:
+            ahead = result.summary()["outlook"]
+    if not (ahead and ahead["provisional"]):
+        return math.inf
+    means = [one["mean"] for one in ahead["provisional"].values()]
+    return np.abs((means - posterior.mean) / posterior.sd).max()
+
+
+def provisional(options):
+    table("Posterior", "Calls to a provisional posterior within 0.3 sd", "Range")
+    posterior, stops = hymod(options.data), range(100, 4_000, 50)
+    found = [
+        next((stop for stop in stops if _provisional_error(posterior, seed, stop) < 0.3), math.inf)
+        for seed in options.seeds
+    ]
+    row("hymod", f"{np.median(found):,.0f}", f"{min(found):,} to {max(found):,}")
+
+
+def whole_time(options):
     """A peer's time is scaled from 100,000 calls to ESS 10,000."""
-    print("| Posterior | Seconds to ESS 10,000 | emcee | DIME | Ratio (at least 5) |")
-    print("|---" * 5 + "|")
-    for name, posterior in suite.items():
+    table("Posterior", "Seconds to ESS 10,000", "emcee", "DIME", "Ratio")
+    for name, posterior in _posteriors(options, WITH_EVIDENCE):
         run(posterior.model, 0, draws=20)  # To compile.
-        own = np.median([run(posterior.model, seed, ess=ESS).seconds for seed in seeds[:3]])
+        own = np.median([run(posterior.model, seed, ess=ESS).seconds for seed in options.seeds[:3]])
         found = [ensemble(posterior.model, peer, 1, BUDGET) for peer in ("emcee", "DIME")]
         emcee, dime = (seconds * ESS / ess for ess, seconds in found)
-        print(f"| {name} | {own:.2f} | {emcee:.1f} | {dime:.1f} | {min(emcee, dime) / own:.1f} |")
+        row(name, f"{own:.2f}", f"{emcee:.1f}", f"{dime:.1f}", f"{min(emcee, dime) / own:.1f}")
 
 
 def main():
+    parts = {one.__name__: one for one in (suite, calls, budget, hard, overhead, provisional)}
+    parts["time"] = whole_time
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["calls", "time"], help="default: both")
-    parser.add_argument("--data", default=posteriors.DATA, type=Path)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
+    parser.add_argument("--data", default=DATA, type=Path)
     parser.add_argument("--seeds", default=5, type=int)
     parser.add_argument("--peers", action="store_true")
     options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
     if not (options.data / "posteriordb").is_dir():
         parser.error(f"{options.data} has no folder posteriordb: give --data")
-    suite = {name: build(options.data) for name, build in posteriors.SUITE.items()}
-    seeds = range(1, options.seeds + 1)
-    if options.part != "time":
-        calls_part(suite, seeds, options.peers)
-    if options.part != "calls":
-        print()
-        time_part(suite, seeds)
+    options.seeds = range(1, options.seeds + 1)
+    for name in options.parts or parts:
+        parts[name](options)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import numba
 import numpy as np
 import posteriors
 import scipy.stats as st
+from measuring import row, table
 from suite import DATA, SUITE, WITH_EVIDENCE, hymod
 
 import mcmc_mpi as mm
@@ -40,16 +41,6 @@ def half_cut(d):
         numba.njit(lambda x: -2 * np.sum(x * x) if x[0] > x[1] else -np.inf), {"x": [st.norm()] * d}
     )
     return posteriors.Posterior(model, log_evidence=np.log(0.5) - d / 2 * np.log(5))
-
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(*headings):
-    print()
-    row(*headings)
-    print("|---" * len(headings) + "|")
 
 
 def sample(posterior, sampler, seed, **options):

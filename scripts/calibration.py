@@ -3,20 +3,17 @@
 import argparse
 import functools
 import math
-import sys
-from pathlib import Path
 
 import numba
 import numpy as np
+import posteriors
 import scipy.stats as st
+from awkward import AWKWARD
+from benchmark_auto import run
+from exact import LIMIT, body_error, quantile_errors
+from measuring import row, table
 
-sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parents[1])]
-
-import posteriors  # noqa: E402
-from benchmark_auto import run  # noqa: E402
-
-import mcmc_mpi as mm  # noqa: E402
-from tests.samplers.exact import LIMIT, quantile_errors  # noqa: E402
+import mcmc_mpi as mm
 
 CAP = 12_500  # Draws a chain: a tenth of the default, at which hopeless runs take long.
 TIMES = np.linspace(0, 4, 12)
@@ -50,28 +47,37 @@ def calibration_ranks(count, function=decay):
 
 
 def calibration(seeds):
-    print("| Quantity | Kolmogorov-Smirnov p of its ranks |\n|---|---|")
+    table("Quantity", "Kolmogorov-Smirnov p of its ranks")
     for name, shares in zip([*PRIORS, "log-likelihood"], calibration_ranks(seeds).T, strict=True):
         print(f"| {name} | {st.kstest(shares, 'uniform').pvalue:.2f} |")
 
 
-def _verdicts(targets, seeds, error_of, limit, heading):
-    print(f"| Target | Converged and right | Not converged | Converged and wrong | {heading} |")
-    print("|---" * 5 + "|")
+def _verdicts(targets, seeds, error_of, limit, heading, pooled=()):
+    """`pooled` has more columns: by heading, a function of a posterior and its converged draws."""
+    counts = "Converged and right", "Not converged", "Converged and wrong"
+    table("Target", *counts, heading, *pooled, "Median calls")
     for name, build in targets.items():
-        posterior, errors = build(), []
-        for seed in range(1, seeds + 1):
-            one = run(posterior.model, seed, ess=2_000, draws=CAP)
-            errors += [error_of(posterior, one.draws)] if one.converged else []
-        wrong, worst = sum(e > limit for e in errors), f"{max(errors):.3g}" if errors else ""
-        print(f"| {name} | {len(errors) - wrong} | {seeds - len(errors)} | {wrong} | {worst} |")
+        posterior = build()
+        runs = [run(posterior.model, seed, ess=2_000, draws=CAP) for seed in range(1, seeds + 1)]
+        kept = [one.draws for one in runs if one.converged]
+        errors = [error_of(posterior, draws) for draws in kept]
+        wrong = sum(error > limit for error in errors)
+        figures = [""] * (1 + len(pooled))
+        if kept:
+            figures = [f"{max(errors):.3g}", *(pooled[key](posterior, kept) for key in pooled)]
+        calls = np.median([one.calls for one in runs])
+        row(name, len(kept) - wrong, seeds - len(kept), wrong, *figures, f"{calls:,.0f}")
 
 
 def honesty(seeds):
-    def error_of(posterior, draws):
-        return quantile_errors(draws, posterior.quantiles).max()
+    """Errors are those of the worst quantity in converged runs, in standard errors."""
 
-    _verdicts(posteriors.HARD, seeds, error_of, LIMIT, "Worst converged quantile, standard errors")
+    def tail(place, posterior, runs):
+        return f"{quantile_errors(posterior, *runs)[place].max():.1f}"
+
+    tails = {"Pooled 1%": functools.partial(tail, 0), "Pooled 99%": functools.partial(tail, -1)}
+    heading = "Worst 5%, 50% or 95% quantile, standard errors"
+    _verdicts(posteriors.HARD | AWKWARD, seeds, body_error, LIMIT, heading, tails)
 
 
 def modes(seeds):
@@ -79,13 +85,16 @@ def modes(seeds):
         f"widths 1 and {width}, d = {d}": functools.partial(posteriors.two_gaussians, width, d)
         for d, width in [(2, 0.1), (2, 0.02), (5, 0.5), (5, 0.2), (10, 0.7), (10, 0.35), (20, 1)]
     }
+    others = {
+        "narrow mode, d = 4": posteriors.narrow_mode,
+        "20 random modes, d = 4": posteriors.random_modes,
+    }
     error_of, heading = posteriors.Posterior.weight_error, "Worst converged weight error"
-    _verdicts(posteriors.MULTIMODAL | narrower, seeds, error_of, 0.05, heading)
+    _verdicts(posteriors.MULTIMODAL | narrower | others, seeds, error_of, 0.05, heading)
 
 
 def evidence(seeds):
-    print("| Target | Given | Worst error (0.1) | Within two standard errors (90%) |")
-    print("|---" * 4 + "|")
+    table("Target", "Given", "Worst error", "Within two standard errors")
     targets = {
         f"normal, d = {d}": posteriors.rotated_gaussian(d, (-30, 30), (0.3, 3)) for d in (2, 8, 20)
     }
@@ -109,4 +118,3 @@ if __name__ == "__main__":
     for study, usual in STUDIES.items():
         if options.study in (None, study.__name__):
             study(options.seeds or usual)
-            print()

@@ -97,7 +97,13 @@ def command_line(arguments, folder, ranks=0, env=None):
 
 
 def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def table(*headings):
+    print()
+    row(*headings)
+    print("|---" * len(headings) + "|")
 
 
 def run_sections(sections, *headings):
@@ -111,9 +117,8 @@ def run_sections(sections, *headings):
     parser.add_argument("sections", nargs="*", help=", ".join(by_name))
     names = parser.parse_args().sections or list(by_name)
     vectors = "with" if binding.get_host_cpu_features().get("avx512f") else "without"
-    print(f"{binding.get_host_cpu_name()}, {os.cpu_count()} cores, {vectors} AVX-512\n")
-    row(*headings)
-    row(*["---"] * len(headings))
+    print(f"{binding.get_host_cpu_name()}, {os.cpu_count()} cores, {vectors} AVX-512")
+    table(*headings)
     for name in names:
         by_name[name]()
 

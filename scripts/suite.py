@@ -20,12 +20,12 @@ import mcmc_mpi as mm
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
-def _with_reference(model, reference, **others):
+def _with_reference(model, reference, size, **others):
     keys = "mean", "sd", *(f"q{round(100 * share):02}" for share in PROBABILITIES)
     mean, sd, *quantiles = (
         np.array([row.get(key, math.nan) for row in reference.values()]) for key in keys
     )
-    return Posterior(model, mean, sd, np.array(quantiles), **others)
+    return Posterior(model, mean, sd, np.array(quantiles), size, **others)
 
 
 def _given(data, folder, keys):
@@ -36,7 +36,7 @@ def _given(data, folder, keys):
 def _from_posteriordb(data, folder, function, parameters, keys, arrays=None, **others):
     reference = json.loads((Path(data) / "posteriordb" / folder / "reference.json").read_text())
     model = mm.Model(function, parameters, data=arrays or _given(data, folder, keys))
-    return _with_reference(model, reference["parameters"], **others)
+    return _with_reference(model, reference["parameters"], 10_000, **others)
 
 
 @numba.njit
@@ -308,7 +308,9 @@ def correlated_hymod(data=DATA):
     errors = {"sd": st.halfnorm(scale=5), "relative_sd": (0, 1), "autocorrelation": (0, 0.99)}
     parameters = dict(zip(plain.names, bounds, strict=True)) | errors
     reference = json.loads((Path(data) / "hymod" / "correlated.json").read_text())
-    return _with_reference(mm.Model(log_likelihood, parameters, data=plain.data), reference)
+    return _with_reference(
+        mm.Model(log_likelihood, parameters, data=plain.data), reference, 300_000
+    )
 
 
 def _peaks(b, x):
@@ -351,7 +353,7 @@ def nist(name, data=DATA):
 
     parameters = {key: tuple(row["bounds"]) for key, row in reference.items()}
     parameters["sigma"] = st.loguniform(*parameters["sigma"])
-    return _with_reference(mm.Model(log_likelihood, parameters), reference)
+    return _with_reference(mm.Model(log_likelihood, parameters), reference, 8_000)
 
 
 NIST = {name: functools.partial(nist, name) for name in CURVES}
@@ -374,4 +376,6 @@ def aquifer(d=50, data=DATA):
         heads = solveh_banded(bands.reshape(17, -1), loads, lower=True, check_finite=False)
         return -0.5 * np.sum(((heads.reshape(15, 15)[1::2, 1::2] - measured) / 0.01) ** 2)
 
-    return _with_reference(mm.Model(log_likelihood, {"z": [st.norm()] * d}), given["reference"])
+    return _with_reference(
+        mm.Model(log_likelihood, {"z": [st.norm()] * d}), given["reference"], 2_700
+    )

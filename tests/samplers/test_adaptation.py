@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from exact import LIMIT
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
@@ -26,7 +27,6 @@ from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.unbounded import plain_space
 from mcmc_mpi.samplers.state import records
 from mcmc_mpi.samplers.tracks import Ratios, Score
-from tests.samplers.exact import LIMIT
 
 
 class Bench:

@@ -10,10 +10,10 @@ import pytest
 import scipy.stats as st
 import suite
 from awkward import normal
+from exact import LIMIT, assert_right, mean_error
 from posteriors import POSITIVE, REAL
 
 import mcmc_mpi as mm
-from tests.samplers.exact import LIMIT, assert_right, mean_error
 
 
 @pytest.mark.skipif(not suite.DATA.is_dir(), reason="needs the posteriordb data folder")

@@ -5,6 +5,7 @@ import math
 import numba
 import numpy as np
 import pytest
+from exact import LIMIT, invariance_error, mean_error
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
@@ -15,7 +16,6 @@ from mcmc_mpi.samplers.engine import begin_round
 from mcmc_mpi.samplers.moves.contract import Turn, propose
 from mcmc_mpi.samplers.moves.snooker import Snooker
 from mcmc_mpi.samplers.tracks import Recipe
-from tests.samplers.exact import LIMIT, invariance_error, mean_error
 
 REAL = (-math.inf, math.inf)
 

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 import scipy.stats as st
+from exact import LIMIT, mean_error
 from scipy.special import betaln
 
 import mcmc_mpi as mm
 from mcmc_mpi.model.priors import Priors
 from mcmc_mpi.samplers.density import unbounded
 from mcmc_mpi.samplers.density.fences import set_fences
-from tests.samplers.exact import LIMIT, mean_error
 
 WIDE = [
     st.beta(0.05, 0.05),
@@ -107,5 +107,5 @@ def test_fences_hold_calls_near_but_let_a_climb_go_far():
     assert leaps(0, 7) and leaps(4, -7) and not leaps(-4, 6)
     way = np.geomspace(6, 400, 20)
     assert not any(map(leaps, way, way[1:]))
-    set_fences(space, priors, np.array([390.0, 0]), np.array([410.0, 0]))
+    set_fences(space, priors, np.array([[400.0, 0], [405, 0]]))
     assert not leaps(0, 410) and leaps(410, 415) and leaps(0, -7)

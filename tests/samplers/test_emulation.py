@@ -121,6 +121,7 @@ def funnel(w):
 @pytest.mark.parametrize("shape", [banana, funnel])
 @settings(max_examples=5)
 @given(seed=SEEDS)
+@np.errstate(all="ignore")
 def test_a_fit_to_values_recovers_a_shape_and_its_tails(shape, seed):
     random = np.random.default_rng(seed)
 

@@ -7,10 +7,10 @@ import posteriors
 import pytest
 import scipy.stats as st
 from awkward import AWKWARD, normal
+from exact import LIMIT, assert_right, mean_error
 
 import mcmc_mpi as mm
 from mcmc_mpi.samplers.adaptation.exploration import Explorer
-from tests.samplers.exact import LIMIT, assert_right, mean_error
 
 CAP = {"ess": 2_000, "draws": 12_500}  # So that a run which cannot converge fails soon.
 TARGETS = posteriors.HARD | AWKWARD | posteriors.MULTIMODAL

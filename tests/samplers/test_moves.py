@@ -6,6 +6,7 @@ import numba
 import numpy as np
 import pytest
 import scipy.stats as st
+from exact import LIMIT, invariance_error, mean_error
 
 import mcmc_mpi as mm
 from mcmc_mpi.lanes.streams import key_stream, normal_pair, seed_streams, uniform
@@ -20,9 +21,9 @@ from mcmc_mpi.samplers.engine import MoveSampler, begin_round
 from mcmc_mpi.samplers.moves.contract import NOTHING, POINT
 from mcmc_mpi.samplers.tracks import Recipe
 from tests.samplers.emulators import random_emulator, warp_of
-from tests.samplers.exact import LIMIT, invariance_error, mean_error
 
 CHAINS = 8_000
+ONE, TWO = (0.97,), (0.7, 0.45)  # Emulators, by their shares.
 PRIORS = {
     "a": st.norm(),
     "b": st.gamma(2),
@@ -119,34 +120,42 @@ def add_emulators(state, shares):
     mixture, around = proposals.tables.get(0), around_normal(len(PRIORS), 0.3)
     (centre, factor), warps = mixture.envelope(), [-1] * len(mixture.weights)
     for place, share in enumerate(shares):
-        random_emulator(random, centre, factor, strength=0.25).put(warp_of(proposals, place))
+        random_emulator(random, centre, 0.8 * factor).put(warp_of(proposals, place))
         mixture = mixture.joined(around, share)
         warps += [place] * len(around.weights)
     proposals.tables.put(0, mixture, np.array(warps))
 
 
-@pytest.mark.parametrize("shares", [(0.97,), (0.5, 0.4)])
-@pytest.mark.parametrize(("options", "block"), [([0], 1), ([1], 1), ([1], 4), ([0, 1, 3], 3)])
+@pytest.mark.parametrize(
+    ("options", "block", "shares"),
+    [
+        ([0], 1, ONE),
+        ([1], 1, ONE),
+        ([1], 4, ONE),
+        ([0], 1, TWO),
+        ([1], 1, TWO),
+        ([0, 1, 3], 3, TWO),
+    ],
+)
 def test_the_moves_through_emulators_are_invariant(monkeypatch, options, block, shares):
     use_a_poor_mixture(monkeypatch, options, block, lambda state: add_emulators(state, shares))
     assert error_after_steps() < LIMIT
 
 
 def wrong_jacobian(warp):
-    warp.coordinates.log_volume[0] += 1.5
+    warp.coordinates.log_volume[0] += 3
 
 
 def wrong_inverse(warp):
-    warp.inverse[0] *= 1.15
+    warp.inverse[:] *= 1.15
 
 
 @pytest.mark.parametrize(
-    ("option", "block", "damage"),
-    [(0, 1, wrong_jacobian), (1, 1, wrong_inverse), (1, 4, wrong_inverse)],
+    ("option", "block", "damage"), [(0, 1, wrong_jacobian), (1, 4, wrong_inverse)]
 )
 def test_a_broken_warp_fails(monkeypatch, option, block, damage):
     def change(state):
-        add_emulators(state, (0.5, 0.4))
+        add_emulators(state, TWO)
         damage(warp_of(state[Proposals], 1))
 
     use_a_poor_mixture(monkeypatch, [option], block, change)

@@ -7,6 +7,7 @@ import numpy as np
 import posteriors
 import pytest
 import scipy.stats as st
+from exact import LIMIT, mean_error
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
@@ -14,7 +15,6 @@ import mcmc_mpi as mm
 from mcmc_mpi.samplers.adaptation.evidence import bridged
 from mcmc_mpi.samplers.adaptation.ladder import even_betas
 from mcmc_mpi.samplers.tempering import FEWEST_ROUND_TRIPS, Tempering
-from tests.samplers.exact import LIMIT, mean_error
 
 
 @numba.njit

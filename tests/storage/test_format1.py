@@ -6,10 +6,10 @@ import pickle
 import h5py
 import numpy as np
 import pytest
+from exact import LIMIT, mean_error
 
 import mcmc_mpi as mm
 from mcmc_mpi.storage.recovery import recover
-from tests.samplers.exact import LIMIT, mean_error
 from tests.storage.released import MODEL, OPTIONS, unpack
 from tests.support import assert_same_run, stop_every
 

@@ -16,34 +16,38 @@ def mean_error(values, truth):
     return abs(mean - truth) / spread * np.sqrt(effective_size(values)) if spread else np.inf
 
 
-def quantile_misses(draws, quantiles, probabilities=PROBABILITIES, reference_size=np.inf):
-    """By how much the share of (chain, draw, quantity) draws below each true quantile is too large.
+def quantile_errors(posterior, *runs):
+    """How far the share of the runs' draws below each true quantile is off, in standard errors.
 
-    Gives that and its variance, each (probability, quantity), and NaN where the truth is. A
-    reference that comes from draws has its own error, by their effective `reference_size`.
+    (probability, quantity), and NaN where the posterior lacks that quantile. The errors allow for
+    the reference's own.
     """
-    if len(draws) == 1:  # The ESS compares chains.
-        draws = np.stack(np.split(draws[0, len(draws[0]) % 2 :], 2))
-    misses, variances = np.full((2, *np.shape(quantiles)), np.nan)
-    for row, column in np.argwhere(~np.isnan(quantiles)):
-        values, share = draws[..., column], probabilities[row]
-        size = effective_size((values <= np.quantile(values, share)).astype(float))
-        misses[row, column] = (values <= quantiles[row][column]).mean() - share
-        variances[row, column] = share * (1 - share) * (1 / size + 1 / reference_size)
-    return misses, variances
+    views, errors = [*map(posterior.view, runs)], np.full_like(posterior.quantiles, np.nan)
+    for row, column in np.argwhere(~np.isnan(posterior.quantiles)):
+        share, exact = PROBABILITIES[row], posterior.quantiles[row, column]
+        miss = np.mean([(view[..., column] <= exact).mean() for view in views]) - share
+        own = sum(1 / _quantile_size(view[..., column], share) for view in views) / len(views) ** 2
+        variance = share * (1 - share) * (own + 1 / posterior.reference_size)
+        errors[row, column] = abs(miss) / np.sqrt(variance)
+    return errors
 
 
-def quantile_errors(*arguments, **options):
-    """The same misses, in standard errors."""
-    misses, variances = quantile_misses(*arguments, **options)
-    return np.abs(misses) / np.sqrt(variances)
+def _quantile_size(values, share):
+    if len(values) == 1:  # The ESS compares chains.
+        values = np.stack(np.split(values[0, len(values[0]) % 2 :], 2))
+    return effective_size((values <= np.quantile(values, share)).astype(float))
+
+
+def body_error(posterior, draws):
+    """The worst at the 5%, 50% and 95% quantiles."""
+    return quantile_errors(posterior, draws)[1:-1].max()
 
 
 def assert_right(posterior, result):
     """The run has converged, to the exact quantiles or the exact weights of the modes."""
     assert result.converged, result.warnings
     if posterior.mode_of is None:
-        errors = quantile_errors(posterior.view(result.draws), posterior.quantiles)
+        errors = quantile_errors(posterior, result.draws)
     else:
         modes, weights = posterior.mode_of(result.draws), enumerate(posterior.mode_weights)
         errors = np.array([mean_error(modes == k, weight) for k, weight in weights if weight])
