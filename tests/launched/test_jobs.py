@@ -107,10 +107,10 @@ def test_a_signal_stops_hour_long_evaluations_and_leaves_no_child(tmp_path, whol
     write_model(tmp_path, HOLD_THE_GIL)
     with started(tmp_path, SHORT + " --checkpoint 0.1", ranks=2, env={"PAUSE": "0.01"}) as process:
         wait_for(lambda: evaluations_in(tmp_path / "fit.h5") > 50)
-        if stop == signal.SIGTERM:
-            assert "another run" in run(tmp_path, SHORT, 2).stderr
         (tmp_path / "hang").touch()
         wait_for(lambda: len(list(tmp_path.glob("hung-*"))) == 2)
+        if stop == signal.SIGTERM:
+            assert "another run" in run(tmp_path, SHORT, 2).stderr
         # SIGUSR1 reaches one worker only. Open MPI's launcher would end the job its own way.
         if stop == signal.SIGUSR1 or OPEN_MPI:
             max(rank_processes(process), key=lambda one: one.pid).send_signal(stop)
