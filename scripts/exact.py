@@ -11,9 +11,8 @@ LIMIT = 5.0  # Standard errors. One comparison in 1.7 million exceeds it by chan
 
 def mean_error(values, truth):
     """How many standard errors the mean of (chain, draw) values lies from the truth."""
-    values = np.array(values, float)
-    spread, mean = values.std(), values.mean()
-    return abs(mean - truth) / spread * np.sqrt(effective_size(values)) if spread else np.inf
+    spread, mean = np.std(values), np.mean(values)
+    return abs(mean - truth) / spread * np.sqrt(_size(values)) if spread else np.inf
 
 
 def quantile_errors(posterior, *runs):
@@ -33,9 +32,13 @@ def quantile_errors(posterior, *runs):
 
 
 def _quantile_size(values, share):
+    return _size(values <= np.quantile(values, share))
+
+
+def _size(values):
     if len(values) == 1:  # The ESS compares chains.
         values = np.stack(np.split(values[0, len(values[0]) % 2 :], 2))
-    return effective_size((values <= np.quantile(values, share)).astype(float))
+    return effective_size(np.array(values, float))
 
 
 def body_error(posterior, draws):

@@ -25,11 +25,11 @@ class Posterior:
     mean: np.ndarray | None = None
     sd: np.ndarray | None = None
     quantiles: np.ndarray | None = None  # (probability, quantity), at PROBABILITIES
-    reference_size: float = math.inf  # The ESS of the draws that those come from, if any.
     log_evidence: float | None = None
     view: Callable = field(default=lambda draws: draws)
     mode_of: Callable | None = None  # Draws to the number of their mode.
     mode_weights: np.ndarray | None = None
+    reference_size: float = math.inf  # The ESS of the draws that the references come from, if any.
 
     def weight_error(self, draws):
         modes = self.mode_of(draws).ravel()

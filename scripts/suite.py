@@ -25,7 +25,7 @@ def _with_reference(model, reference, size, **others):
     mean, sd, *quantiles = (
         np.array([row.get(key, math.nan) for row in reference.values()]) for key in keys
     )
-    return Posterior(model, mean, sd, np.array(quantiles), size, **others)
+    return Posterior(model, mean, sd, np.array(quantiles), reference_size=size, **others)
 
 
 def _given(data, folder, keys):

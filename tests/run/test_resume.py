@@ -9,6 +9,7 @@ import time
 import arviz as az
 import numba
 import numpy as np
+import posteriors
 import pytest
 import xarray as xr
 
@@ -50,6 +51,24 @@ def test_many_interruptions_change_nothing(sampler, path, monkeypatch):
     assert partial[0].size == 0 < partial[-1].size
     for draws in partial:
         np.testing.assert_array_equal(draws, whole.draws[:, : draws.shape[1]])
+
+
+def test_stops_and_ranks_change_nothing_where_auto_has_much_to_learn(path, monkeypatch):
+    """Its warm-up takes as long as it needs, with climbs, profiles and curved emulators."""
+    model, options = posteriors.measured_groups(3).model, {"draws": 300, "seed": 1, "quiet": True}
+    whole, stops = mm.sample(model, **options), 0
+    assert whole.statistics["emulator_share"] > 0
+    assert_same_run(whole, mm.sample(model, workers=2, **options))
+    while True:
+        stop_every(monkeypatch, 40 + 20 * stops)  # Ever later, to get past the longest search.
+        try:
+            resumed = mm.sample(model, output=path, **options)
+            break
+        except mm.Interrupted as stop:
+            stop.result.close()
+            stops += 1
+    assert stops > 2
+    assert_same_run(whole, resumed)
 
 
 def test_ctrl_c_saves_and_unwritten_draws_are_nan(path):
