@@ -55,12 +55,12 @@ def test_many_interruptions_change_nothing(sampler, path, monkeypatch):
 
 def test_stops_and_ranks_change_nothing_where_auto_has_much_to_learn(path, monkeypatch):
     """Its warm-up takes as long as it needs, with climbs, profiles and curved emulators."""
-    model, options = posteriors.measured_groups(3).model, {"draws": 300, "seed": 1, "quiet": True}
+    model, options = posteriors.measured_groups(2, 1.0).model, {"draws": 300, "seed": 1, "quiet": True}
     whole, stops = mm.sample(model, **options), 0
     assert whole.statistics["emulator_share"] > 0
     assert_same_run(whole, mm.sample(model, workers=2, **options))
     while True:
-        stop_every(monkeypatch, 40 + 20 * stops)  # Ever later, to get past the longest search.
+        stop_every(monkeypatch, 20 + 30 * stops)  # Ever later, to get past the longest search.
         try:
             resumed = mm.sample(model, output=path, **options)
             break

@@ -50,6 +50,8 @@ def test_the_model_is_never_called_far_out_in_normal_priors(sample):
     model = mm.Model(curved, {"x": [st.norm()] * 20}, vectorized=True, isolate=False)
     result = sample(model, **CAP)
     assert result.converged, result.warnings
+    for seed in range(2, 9):  # The first rounds are the wildest.
+        sample(model, seed, warmup=60, draws=10)
     assert 4 < max(furthest) < 8
     assert mean_error(result.draws[..., 0] ** 2, 1) < LIMIT
 
