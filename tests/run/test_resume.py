@@ -55,7 +55,8 @@ def test_many_interruptions_change_nothing(sampler, path, monkeypatch):
 
 def test_stops_and_ranks_change_nothing_where_auto_has_much_to_learn(path, monkeypatch):
     """Its warm-up takes as long as it needs, with climbs, profiles and curved emulators."""
-    model, options = posteriors.measured_groups(2, 1.0).model, {"draws": 300, "seed": 1, "quiet": True}
+    model = posteriors.measured_groups(2, 1.0).model
+    options = {"draws": 300, "seed": 1, "quiet": True}
     whole, stops = mm.sample(model, **options), 0
     assert whole.statistics["emulator_share"] > 0
     assert_same_run(whole, mm.sample(model, workers=2, **options))
