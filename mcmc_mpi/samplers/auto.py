@@ -12,6 +12,7 @@ from mcmc_mpi.samplers.adaptation.evidence import Importance
 from mcmc_mpi.samplers.adaptation.exploration import Effort, Explored, exploration_sizes
 from mcmc_mpi.samplers.adaptation.learning import Learned
 from mcmc_mpi.samplers.adaptation.memory import Memory, memory_sizes
+from mcmc_mpi.samplers.adaptation.pace import Fitting
 from mcmc_mpi.samplers.adaptation.shares import MixtureSampler
 from mcmc_mpi.samplers.adaptation.warmup import Doubts, Phase, Progress, WarmUp
 from mcmc_mpi.samplers.contract import Evaluate, Outlook, Round
@@ -30,7 +31,7 @@ _ADVICE = "If more draws do not help, try --sampler tempering, or other paramete
 
 
 class Auto(MixtureSampler):
-    private = Progress, Doubts, Explored, Memory, Learned, EdgeCheck
+    private = Progress, Fitting, Doubts, Explored, Memory, Learned, EdgeCheck
 
     def sizes(self) -> dict[str, int]:
         d, chains = self.problem.dimensions, self.problem.chains
@@ -67,14 +68,14 @@ class Auto(MixtureSampler):
             if weights.sum() > _FEWEST_TO_SHOW:
                 places = (np.arange(_SHOWN) + 0.5) / _SHOWN * weights.sum()
                 draws = seen.x[np.searchsorted(np.cumsum(weights), places)]
-        most = tuning.MOST_FITTING_CALLS(self.problem.dimensions)
-        left = max(warm_up.next_calls, min(warm_up.calls_to_settle(), most - progress.fitting_calls))
+        pace = warm_up.pace
+        left = max(pace.next_calls, pace.calls_to_settle(warm_up.learner.doubt))
         if not progress.searched:
             left += warm_up.explorer.calls_left()
         elif progress.phase == Phase.ANNEALING:
-            left += most / 2
+            left += pace.most_calls / 2
         known = left if self.problem.warmup is None else None
-        return Outlook(_PHASES[progress.phase], known, float(progress.rate) or None, draws)
+        return Outlook(_PHASES[progress.phase], known, float(pace.fitting.rate) or None, draws)
 
     @np.errstate(all="ignore")
     def report(self, state: State, kept_steps: float) -> Report:
@@ -111,7 +112,7 @@ class Auto(MixtureSampler):
     def _reach(self, effort: Effort) -> str:
         if not effort.draws:
             return "Modes were sought only uphill of --initial, so any other would be missed."
-        done = f"The search for modes tried {effort.draws:,} points and climbed from {effort.climbs:,}."
+        done = f"The search for modes took {effort.draws:,} points and {effort.climbs:,} climbs."
         if self.problem.improper is not None:
             return f"{done} The priors have no limits, so a mode far from these could be missed."
         # A region of this share escapes so many draws once in twenty runs.

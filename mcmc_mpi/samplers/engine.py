@@ -39,7 +39,9 @@ class MoveSampler(Sampler):
         """Always of the same types; see `moves.contract`. The state may be that of a few chains."""
 
     def sizes(self) -> dict[str, int]:
-        unused = dict.fromkeys(("batch", "focus", "time", "tried", "emulator", "warped", "term", "product"), 0)
+        unused = dict.fromkeys(
+            ("batch", "focus", "time", "tried", "emulator", "warped", "term", "product"), 0
+        )
         return super().sizes() | unused | {"option": len(self.menu) or _MOST_MOVES, "largest": 1}
 
     def allocate(self) -> State:

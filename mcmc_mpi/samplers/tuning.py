@@ -33,76 +33,74 @@ GREED = 3  # Shares go by this power of the progress, which favours the best wit
 CALLS_AT_ONCE = 128  # That the chains should offer: twice 64 ranks, so uneven calls balance.
 LONGEST_BLOCK = 4  # Longer blocks of local steps explore too little.
 BLOCK_LOSS = 0.05  # The share of the progress that blocks may cost.
-# For kept draws, and while a mixture is learned, when it must find what it has missed:
+# For kept draws, and while a proposal is learned, when it must find what it has missed:
 WIDE_SHARE = 0.06, 0.12  # Of the components with heavy tails.
-EMULATOR_SHARES = (0.02, 0.97), (0.25, 0.9)  # The least and the most.
-CAUTION = (0.05, 0.17), (0.2, 0.4)  # The share of its draws that reach further, at these errors:
-GOOD_ERROR, POOR_ERROR = 0.15, 0.5  # Nats. Nine and seven in ten proposals then pass.
-LOST_SHARES = (0.015, 0.1), (0.07, 0.15)  # For peaks that the fits leave out, and again for gaps.
 EVENNESS = 0.1, 0.3  # How far small components are favoured.
+EMULATOR_SHARES = (0.02, 0.97), (0.25, 0.9)  # The least and the most, whatever it has earned.
+LOST_SHARES = (0.015, 0.1), (0.07, 0.15)  # For peaks that the fits leave out, and again for gaps.
+CAUTION = (0.05, 0.17), (0.2, 0.4)  # The share of an emulator's draws that reach further, at:
+GOOD_ERROR, POOR_ERROR = 0.15, 0.5  # Nats. Nine and seven in ten proposals then pass.
 
 # The rounds of `auto`
 
-ROUND_CALLS = Linear(70, 30)  # About what refitting a component needs,
-MOST_ROUND_CALLS = 3_072  # up to what a round's trail holds.
+# In more, draws from the priors hardly ever fall on another slope, profiles cost too many calls,
+# and some ratios of posterior to proposal are always large.
+FEW_DIMENSIONS = 20
+ROUND_CALLS = Linear(70, 30)  # About what refitting an emulator needs.
+CALLS_A_PEAK = Linear(40, 15)  # The same for a mixture's component.
+MOST_ROUND_CALLS = 3_072  # That a round's trail holds, unless an emulator needs more.
 SHORTEST_ROUND = 8  # Steps. Ranks wait for each other at the end of a round.
-ROUND_GROWTH = 0.35  # A round's least share of the calls since annealing, so that fits stay few.
+ROUND_GROWTH = 0.35  # A round's least share of the calls for fitting, so that fits stay few.
 ROUNDS_REMEMBERED = 8  # Older proposals were too poor to add much.
 # Annealing that outruns slow chains strands them on a ridge, far from the posterior. So:
 ANNEALING_SAMPLE = Linear(40, 10)  # Independent draws that a cooling step should leave,
 OVERLAPS = 0.2, 0.6  # within these shares of the sample.
 SLOW_RATE = 0.1  # Independent draws a call, under which rounds are stretched.
-ENOUGH_DRAWS = Linear(100, 20)  # Independent ones, to fit a posterior that a mixture suits.
-GOOD_RATE = 0.6  # Independent draws a call in warm-up, that leave little to gain.
-NEARLY_NORMAL = 0.45  # Nats of error in a normal, within which no profiles are traced.
-SURPRISING_SHARE = 0.004  # Of the mass, found where the proposal is thin, that calls for more.
-LOST_MASS = 0.0015  # The same, of peaks and beads.
-NEW_GROUND, MOST_TRACES = 0.01, 8  # The same, for profiles to be traced again later.
-CALM_CALLS = Linear(400, 100)  # Without such a find, where the emulator is poor.
-CALLS_A_PEAK = Linear(40, 15)
-POOREST = 4  # The most by which a low rate multiplies the draws needed.
+GOOD_RATE = 0.6  # Those that leave little to gain.
+ENOUGH_DRAWS = Linear(100, 20)  # Independent ones, by which a good proposal has proved itself.
+POOREST = 4  # The most by which a low rate multiplies those.
 USUAL_ESS = 4_000  # A round must save its own calls in a run of this length.
-MOST_FITTING_CALLS = Linear(16_000, 700)  # After these, more fitting has not been seen to help.
-FIRST_KEPT_CALLS = 2_500  # Later kept rounds double.
-MOST_RELEARNINGS, MOST_WELCOMES = 3, 6
+MOST_FITTING_CALLS = Linear(16_000, 700)  # After these, more fitting has seldom helped.
 MOST_ROUNDS = 400  # Annealing across all the range of a float takes fewer.
-MANY_DIMENSIONS = 12  # Beyond these, values teach a Gaussian faster than draws do.
-POOR_ACCEPTANCE = 0.1  # Under this they may do so in few dimensions too.
-NEARLY_EXACT = 0.5  # Nats of error within which a quadratic replaces annealing.
+FIRST_KEPT_CALLS = 2_500  # Most short runs end sooner. Later kept rounds double.
+MOST_RELEARNINGS, MOST_WELCOMES = 3, 6  # For thin coverage, and in all, new peaks included.
+
+# Tails and lobes. The shares of the mass are well under the 1% beyond a reported quantile.
+
+SURPRISING_SHARE = 0.004  # Found where the proposal is thin, it calls for another round.
+LOST_MASS = 0.0015  # So does this, in a profile's beads.
+CALM_CALLS = Linear(400, 100)  # Without either, where the emulator is poor.
+NEARLY_NORMAL = 0.45  # Nats from a quadratic, within which no profiles are traced.
+NEW_GROUND, MOST_TRACES = 0.01, 8  # Beyond so much lost mass there may be more.
 
 # The search for peaks
 
-FIRST_DRAWS = Linear(30, 6)  # From the priors, before the first climbs.
-LEAST_SEARCH_CALLS = Linear(950, 100)  # In warm-up. What the climbs leave goes to draws.
+FIRST_DRAWS = Linear(30, 6)  # From the priors, so that the first climbs start fairly high.
+LEAST_SEARCH_CALLS = Linear(950, 100)  # What the climbs leave of these goes to draws,
+DRAWS_A_CLIMB = 64  # and later waves draw so many.
+SEARCH_CALLS = Linear(15_000, 2_700)  # The most in warm-up: about a hundred climbs.
 PLATEAU_DRAWS = 2_000, 100_000  # While all give one value: an ordinary one, or one under
 SENTINEL = -500.0  # this, which stands for "impossible".
-DRAWS_A_CLIMB = 64  # Later on.
-AGREEING_CLIMBS = 3  # Also the least that climb at once.
-FEWEST_CLIMBS = 5
+FEWEST_CLIMBS = 5  # They miss a basin with half of the starts once in 32 times.
 CLIMBS_A_PEAK = 6  # Fewer leave the next peak likely to be new (Boender and Rinnooy Kan, 1987).
-CLIMB_CALLS = Linear(0, 1_000)  # The most for one.
-CHEAP_CLIMB = Linear(0, 50)
-SEARCH_CALLS = Linear(15_000, 2_700)  # After these the landscape counts as rugged, and is annealed.
-RUGGED_CLIMBS = 30  # Fewer, long climbs that end apart are on one thin ridge.
+CLIMB_CALLS = Linear(0, 1_000)  # The most for one: enough for a thin, curved ridge.
+CHEAP_CLIMB = Linear(0, 50)  # About a dozen iterations.
+AGREEING_CLIMBS = 3  # If fewer reach the greatest height, annealing may find a greater one,
+RUGGED_CLIMBS = 30  # unless there were under so many. Long climbs that end apart are on one ridge.
 TOO_LIGHT = 12.0  # Nats of mass under the heaviest peak, at which another is of no interest.
-LIGHT = 6.0  # The same, where minding it would set kept draws aside.
 THIN = 2.0  # Nats by which a peak's ratio to the proposal exceeds the usual, if that lacks it.
-MISSED = 5.0  # The same, for kept draws to be set aside.
+LIGHT, MISSED = 6.0, 5.0  # The same two, where minding the peak would set kept draws aside.
 SEARCH_SHARE = 0.05  # Of the calls after warm-up,
-FULL_SHARE_CALLS = 50_000  # up to these. The search then grows with their square root.
+FULL_SHARE_CALLS = 50_000  # up to these. It then grows with their root, to spare quick models.
+OUTSIDE = Linear(25, 3)  # The squared distance beyond which a component has no mass.
 
 # The scouts of `tempering`
 
-SEARCH_DIMENSIONS = 20  # In more, draws from the priors hardly ever fall on another slope.
-SEARCH_AFTER = Linear(100, 20)  # Independent draws, by which the known modes have a shape.
-SCOUTS = 16, 256  # The least and the most that climb at once. Between those, one for each chain.
+MOST_SCOUTS = 256  # Up to these, one for each chain.
 SCOUT_CALLS = Linear(32, 11)  # The least for a scout, which bring it near its peak.
-OUTSIDE = Linear(25, 3)  # The squared distance beyond which a component has no mass.
 UNCOVERED = 7.0  # Nats by which a new peak's ratio to the mixture exceeds that of the chains.
 TOO_LOW = 3.0  # Nats under the chains' usual density, at which a peak is of no interest.
 VALLEY = 8.0  # Nats under that density, somewhere between two separate modes.
-PATIENCE = 3  # Fruitless searches in a row that end it, once there are several modes.
-MOST_SEARCHES = 10
 
 # The ladder of `tempering`
 

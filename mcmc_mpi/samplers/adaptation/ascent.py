@@ -108,12 +108,19 @@ def ascend(
             width = _NARROWEST * math.sqrt(min(best @ best, 2 * gain))
         width = max(width, _NARROWEST, math.sqrt(8 * noise))
 
-        if crossed and turn.size < _GROWTH and hope < 4 * d and not here.log_mass < heaviest.log_mass:
+        if (
+            crossed
+            and turn.size < _GROWTH
+            and hope < 4 * d
+            and not here.log_mass < heaviest.log_mass
+        ):
             heaviest = here
         if here.log_mass < heaviest.log_mass - _FUNNEL(d):
             return (yield from _checked(heaviest))
         idle = 0 if gain > tolerance + noise else idle + 1
-        seems_top = bool(idle and turn.is_round and turn.size < 2 and hope < tolerance + (0.05 + noise) * d)
+        seems_top = bool(
+            idle and turn.is_round and turn.size < 2 and hope < tolerance + (0.05 + noise) * d
+        )
         is_top = seems_top and (crossed or d > _MOST_CROSSED) and math.ulp(height) < tolerance
         is_stuck = idle >= _PATIENCE[turn.is_growing] and (crossed or not seems_top)
         if is_top or is_stuck or calls > most_calls or is_known(z, height):
@@ -130,7 +137,9 @@ def _checked(summit: Summit) -> Asking[Summit]:
     drops = summit.height - (yield summit.z, steps.reshape(-1, d)).reshape(len(steps), -1)
     is_high = np.sort(drops, axis=1)[:, 1] < 2 * d + 2
     is_high[-2] |= np.isinf(drops[-2]).any()  # In a corner between walls.
-    return summit._replace(basis=summit.basis * _SHRINKINGS[is_high.argmax() if is_high.any() else -1])
+    return summit._replace(
+        basis=summit.basis * _SHRINKINGS[is_high.argmax() if is_high.any() else -1]
+    )
 
 
 def iteration_calls(d: int) -> float:
@@ -172,7 +181,9 @@ def _differences(rises: Floats, d: int, width: float, size: float) -> Difference
     noise = float(misfit) if clear[0] and 5 * _PROBE * abs(bends[0]) < misfit < 10 else 0.0
     is_drowned = change < max(_UNSEEN, 1e-14 * size)
     is_flat = is_drowned & (1e-14 * size < _UNSEEN)
-    return Differences(slopes / width, curvature / width**2, len(across) > 0, is_flat, is_drowned, noise)
+    return Differences(
+        slopes / width, curvature / width**2, len(across) > 0, is_flat, is_drowned, noise
+    )
 
 
 class Turn(NamedTuple):

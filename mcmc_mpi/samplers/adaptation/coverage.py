@@ -40,7 +40,7 @@ class Coverage(NamedTuple):
         stalled = longest**2 > _LONGEST_SHARE * tracks.waits.squares.sum() and longest > 10
         # Where local steps do the work, the ratios are uneven anyway and tell nothing.
         relies = independent.accepted > _RELIANCE * total_scores(state)[0].tried.sum()
-        relies &= len(state[Recipe].space) <= tuning.SEARCH_DIMENSIONS
+        relies &= len(state[Recipe].space) <= tuning.FEW_DIMENSIONS
         return cls(seen, tail_shape(largest[-tail:]), longest, bool(stalled), bool(relies))
 
     @property

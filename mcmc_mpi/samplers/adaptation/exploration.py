@@ -53,7 +53,7 @@ class Explorer:
     def __init__(self, problem: Problem, state: State, generator: np.random.Generator) -> None:
         self._problem, self._generator, self._d = problem, generator, problem.dimensions
         self.effort, self.ground, self._survey, self.peaks, self.beads = state[Explored]
-        self._is_wide = self._d <= tuning.SEARCH_DIMENSIONS
+        self._is_wide = self._d <= tuning.FEW_DIMENSIONS
 
     def start(self, space: Records, first: Mixture, x: Floats, values: Values) -> None:
         """`first` is like the priors, or like the user's starts. Those are the first points."""
@@ -67,14 +67,18 @@ class Explorer:
     def wave(self, evaluate: Evaluate) -> bool:
         """The next draws and climbs of warm-up. True when they are enough."""
         effort, least = self.effort, 2 if self._is_wide else 1
-        count = max(least, min(self._climbs_wanted() - effort.climbs, 2 * effort.climbs, _MOST_AT_ONCE))
+        count = max(
+            least, min(self._climbs_wanted() - effort.climbs, 2 * effort.climbs, _MOST_AT_ONCE)
+        )
         if not self._problem.has_initial:
             if not effort.draws:
                 self._draw(tuning.FIRST_DRAWS(self._d), evaluate)
             elif self._is_on_a_plateau():
                 self._draw(effort.draws, evaluate)
             elif self._is_wide:
-                spare = tuning.LEAST_SEARCH_CALLS(self._d) - effort.calls - count * self._climb_cost()
+                spare = (
+                    tuning.LEAST_SEARCH_CALLS(self._d) - effort.calls - count * self._climb_cost()
+                )
                 self._draw(max(spare, count * self._draws_a_climb()), evaluate)
             if self._is_on_a_plateau():
                 return False
@@ -127,7 +131,9 @@ class Explorer:
         # Cheap climbs that end apart show rough ground, and dear ones rather a ridge or a funnel.
         is_cheap = self._climb_cost() < tuning.CHEAP_CLIMB(self._d)
         tops = int(self.effort.ends if is_cheap else self.effort.tops)
-        return max(tuning.FEWEST_CLIMBS, tuning.CLIMBS_A_PEAK * (tops - 1) + 1) if self._is_wide else 1
+        return (
+            max(tuning.FEWEST_CLIMBS, tuning.CLIMBS_A_PEAK * (tops - 1) + 1) if self._is_wide else 1
+        )
 
     def _is_spent(self) -> bool:
         return bool(self.effort.calls > tuning.SEARCH_CALLS(self._d))
@@ -139,7 +145,11 @@ class Explorer:
         return not math.isnan(plateau) and self.effort.draws < enough
 
     def _draw(self, count: float, evaluate: Evaluate) -> None:
-        priors, peaks, count = self._problem.priors, self.peaks.all(), min(count, len(self._survey.x))
+        priors, peaks, count = (
+            self._problem.priors,
+            self.peaks.all(),
+            min(count, len(self._survey.x)),
+        )
         near = int(_NEAR_SHARE * count) if peaks else 0
         half = math.ceil((count - near) / 2)
         x = self.ground.draws(priors, half, self._generator)

@@ -186,8 +186,8 @@ class LadderWarmUp:
             x, point = x.reshape(-1, self.d), point.ravel()
             once = np.unique(x[: int(_FITTED_POINTS(self.d)), 0], return_index=True)[1]
             groups.append(Visited(x[once], point.log_prior[once], point.log_likelihood[once]))
-        search = Search(ladder.fitted(0), self.recipe.space, walkers, within=True)
-        count = int(np.clip(self.problem.chains, tuning.LADDER_SCOUTS, tuning.SCOUTS[1]))
+        search = Search(ladder.fitted(0), self.recipe.space, walkers)
+        count = int(np.clip(self.problem.chains, tuning.LADDER_SCOUTS, tuning.MOST_SCOUTS))
         peaks = search.peaks(search.starts(groups, count, self.generator), evaluate, self.generator)
         if not len(peaks.z):
             return

@@ -76,7 +76,9 @@ class Learner:
 
     def _team(self) -> Team:
         rows = zip(self._warps, self._standings.tolist(), strict=True)
-        return Team([Entry(Emulator.get(warp), share, 0, error) for warp, (share, error) in rows if share])
+        return Team(
+            [Entry(Emulator.get(warp), share, 0, error) for warp, (share, error) in rows if share]
+        )
 
     def _adopt(self, entries: list[Entry]) -> None:
         self._standings[:] = 0
@@ -94,8 +96,12 @@ class Learner:
             self._mixtures.put(place, mixture)
         self._memory.rounds.oldest = self._memory.rounds.last + 1
         self._memory.body[:] = mixture.envelope()[0] + np.outer([-2, 2], mixture.spreads())
-        entries = [one._replace(share=one.share * old_share) for one in self._team().entries if old_share]
-        for weight, mean, factor, _ in [*zip(*mixture, strict=True)][: min(peaks, len(self._warps))]:
+        entries = [
+            one._replace(share=one.share * old_share) for one in self._team().entries if old_share
+        ]
+        for weight, mean, factor, _ in [*zip(*mixture, strict=True)][
+            : min(peaks, len(self._warps))
+        ]:
             emulator = Emulator.normal(widest_first(mean, factor, self._units(self._space)))
             entries.append(Entry(emulator, _FIRST_SHARE * weight, 0, tuning.POOR_ERROR))
         self._adopt(sorted(entries, key=lambda one: -one.share)[: len(self._warps)])
@@ -179,7 +185,9 @@ class Learner:
         values, (z, log_jacobian) = Calls(z, heights, levels), to_unbounded(space, seen.x)
         rival = defended(mixture).log_density(z.T)
         draws = Draws(z, weights, seen.held_out, seen.log_target(1) + log_jacobian, rival)
-        return Selection(values, draws, self._warps, self._units(space), int(rounds.last)).best_team(holders)
+        return Selection(
+            values, draws, self._warps, self._units(space), int(rounds.last)
+        ).best_team(holders)
 
     def _telling_calls(self) -> Seen:
         """Newer ones reach further, and a few deep ones show where the posterior ends."""
@@ -189,7 +197,9 @@ class Learner:
         ranks += 0.25 * (rounds.last - seen.round) + self._generator.logistic(0, 0.3, len(ranks))
         usable = np.flatnonzero(~seen.held_out & (excess > -_DEEPEST(self._d)))
         terms = self._proposals.warps.coordinates.last_scale.max(initial=0)
-        most = int(max(_FITTED_CALLS(self._d), 4 * terms)) * max(1, np.count_nonzero(self._standings.share))
+        most = int(max(_FITTED_CALLS(self._d), 4 * terms)) * max(
+            1, np.count_nonzero(self._standings.share)
+        )
         return seen.rows(usable[np.argsort(ranks[usable], kind="stable")[:most]])
 
     def log_proposal(self, x: Floats) -> Floats:
@@ -197,7 +207,9 @@ class Learner:
         z, log_jacobian = to_unbounded(self._space, x)
         logs, shares = defended(self.mixture, outer=True).log_density(z.T), self._shares(False)
         if len(shares):
-            entries = [one._replace(share=s) for one, s in zip(self._team().entries, shares, strict=True)]
+            entries = [
+                one._replace(share=s) for one, s in zip(self._team().entries, shares, strict=True)
+            ]
             emulated = Team(entries).log_density(z, self._caution(False))
             logs = np.logaddexp(logs + np.log(1 - shares.sum()), emulated)
         return logs - log_jacobian
@@ -215,14 +227,20 @@ class Learner:
 
     def publish(self, *, learning: bool, lost: tuple[Mixture, float] | None = None) -> None:
         """Give the chains their proposal, with what the fits have `lost`."""
-        proposal, shares = defended(self.mixture, learning=learning, outer=True), self._shares(learning)
+        proposal, shares = (
+            defended(self.mixture, learning=learning, outer=True),
+            self._shares(learning),
+        )
         if lost is not None:
             (added, share), trained = lost, self._mixtures.get(0)
             shares *= 1 - share
             proposal = proposal.joined(added, share / (1 - shares.sum()))
             if room := min(len(added.weights), most_components(self._d) - len(trained.weights)):
                 self._mixtures.put(0, trained.joined(added.only(np.arange(room)), share))
-        warps, around = [-1] * len(proposal.weights), around_normal(self._d, self._caution(learning))
+        warps, around = (
+            [-1] * len(proposal.weights),
+            around_normal(self._d, self._caution(learning)),
+        )
         for place, share in enumerate(shares):
             proposal = proposal.joined(around, share / (1 - shares[place + 1 :].sum()))
             warps += [place] * len(around.weights)

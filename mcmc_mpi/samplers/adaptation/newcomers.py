@@ -5,18 +5,18 @@ import numpy as np
 from mcmc_mpi.arrays import Ints
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation.ascent import Summit
+from mcmc_mpi.samplers.adaptation.coverage import excesses
 from mcmc_mpi.samplers.adaptation.exploration import Explorer
-from mcmc_mpi.samplers.adaptation.summits import normals_at
 from mcmc_mpi.samplers.adaptation.learning import Learner
 from mcmc_mpi.samplers.adaptation.memory import Memory
+from mcmc_mpi.samplers.adaptation.summits import normals_at
 from mcmc_mpi.samplers.contract import Evaluate, Walkers
 from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.fitting import LOST_COMPONENTS, most_components
 from mcmc_mpi.samplers.density.importance import normalised
 from mcmc_mpi.samplers.density.mixture import Mixture
-from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
 from mcmc_mpi.samplers.density.patches import patches
-from mcmc_mpi.samplers.adaptation.coverage import excesses
+from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
 from mcmc_mpi.samplers.state import State
 from mcmc_mpi.samplers.tracks import Recipe
 
@@ -33,7 +33,9 @@ class Newcomers:
         self._memory = state[Memory]
         self._rounds, self._d = self._memory.rounds, len(self._space)
 
-    def lacking(self, summits: list[Summit], lightest: float, thin: float = tuning.THIN) -> list[Summit]:
+    def lacking(
+        self, summits: list[Summit], lightest: float, thin: float = tuning.THIN
+    ) -> list[Summit]:
         """Those that the proposal hardly covers, down to so many nats under the whole mass."""
         if not summits:
             return []
@@ -60,7 +62,11 @@ class Newcomers:
         z = np.array([one.z for one in summits])
         x, log_jacobian = from_unbounded(self._explorer.ground.space, z, z)
         ratios = [one.height for one in summits] - log_jacobian - self._learner.log_proposal(x)
-        return [one for one, ratio in zip(summits, ratios, strict=True) if ratio > self._rounds.level + thin]
+        return [
+            one
+            for one, ratio in zip(summits, ratios, strict=True)
+            if ratio > self._rounds.level + thin
+        ]
 
     def mixture(self, summits: list[Summit]) -> Mixture:
         weights = normalised(_TRUST * np.array([one.log_mass for one in summits])) + 1e-3
@@ -99,7 +105,12 @@ class Newcomers:
             masses = np.exp([min(one.log_mass - self._rounds.level, 0) for one in summits])
             parts.append((self.mixture(summits), float(masses.sum())))
             most -= len(summits)
-        if self._rounds.oldest <= self._rounds.last and self._learner.doubt and most and self._d <= tuning.SEARCH_DIMENSIONS:
+        if (
+            self._rounds.oldest <= self._rounds.last
+            and self._learner.doubt
+            and most
+            and self._d <= tuning.FEW_DIMENSIONS
+        ):
             seen, weights = self._memory.pool(1)
             excess = excesses(seen.log_target(1) - self._learner.log_proposal(seen.x), weights)
             if found := patches(to_unbounded(self._space, seen.x)[0], weights, excess, most):
@@ -107,7 +118,9 @@ class Newcomers:
         if not parts:
             return None
         shares = [np.clip(_AMPLE * mass, *tuning.LOST_SHARES[learning]) for _, mass in parts]
-        mixture = parts[0][0].joined(parts[1][0], shares[1] / sum(shares)) if parts[1:] else parts[0][0]
+        mixture = (
+            parts[0][0].joined(parts[1][0], shares[1] / sum(shares)) if parts[1:] else parts[0][0]
+        )
         return mixture, sum(shares)
 
     def heavy(self) -> list[Summit]:

@@ -1,11 +1,10 @@
-"""The search for modes that annealing passed by.
+"""The scouts of `tempering`, which look for modes that its ladder passed by.
 
 A narrow mode holds little mass while the likelihood is hot, so annealing loses it and swaps seldom
 bring it down. But a point on its slopes has more density than the known modes explain, and a
 scout that climbs from there finds it.
 """
 
-import contextlib
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -15,15 +14,14 @@ import numpy as np
 from mcmc_mpi.arrays import Bools, Floats, Ints
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation.climb import DIRECTIONS, climb
+from mcmc_mpi.samplers.adaptation.trend import above_trend
 from mcmc_mpi.samplers.contract import Evaluate, Walkers
 from mcmc_mpi.samplers.density.mixture import Mixture, invert
-from mcmc_mpi.samplers.density.unbounded import PROBIT, from_unbounded, to_unbounded
-from mcmc_mpi.samplers.adaptation.trend import above_trend
+from mcmc_mpi.samplers.density.unbounded import from_unbounded, to_unbounded
 from mcmc_mpi.samplers.state import Records
 
 _ON_THE_WAY = 0.38  # Not halfway, where evenly spaced modes have another peak.
 _FIRST_STEP = 0.2  # In each coordinate, times the distance to the known modes, over d.
-_TOUCHING = tuning.Linear(50, 5)  # The squared distance within which components are of one mode.
 _NEW_DOF = 5.0  # A new component's shape is a guess, so its tails are heavy.
 
 
@@ -43,13 +41,11 @@ class Summits(NamedTuple):
 class Search:
     """Around a mixture of the known modes, in which the chains are. Heights are densities of z.
 
-    With `within`, it also looks for spikes inside those modes, which need no valley around them.
+    It also looks for spikes inside those modes, which need no valley around them.
     """
 
-    def __init__(
-        self, known: Mixture, space: Records, walkers: Walkers, *, within: bool = False
-    ) -> None:
-        self._known, self._space, self._d, self._within = known, space, len(space), within
+    def __init__(self, known: Mixture, space: Records, walkers: Walkers) -> None:
+        self._known, self._space, self._d = known, space, len(space)
         self._factor = known.factors[known.weights.argmax()]
         z, heights = self.located(walkers.x[:, 0], walkers.log_density())
         self._usual_height = float(np.median(heights))
@@ -82,14 +78,11 @@ class Search:
         z, heights = self.located(x, log_prior + log_likelihood)
         distances = self._distances(z)
         far = np.flatnonzero(distances > tuning.OUTSIDE(self._d))
-        anywhere = np.arange(len(z)) if self._within else far
-        if not len(anywhere):
-            return z[far], heights[far]
         steepness = (max(heights.max(), self._usual_height) - heights) / distances
         above = np.concatenate([above_trend(self._space, x, levels) for x, _, levels in groups])
         orders = [
             far[np.argsort(steepness[far], kind="stable")],
-            anywhere[np.argsort(-above[anywhere], kind="stable")],
+            np.argsort(-above, kind="stable"),
             generator.permutation(far),
         ]
         in_turn = itertools.zip_longest(*(order[:count].tolist() for order in orders))
@@ -143,7 +136,7 @@ class Search:
             new = new[peak.distances(z[new].T)[0] > tuning.OUTSIDE(d)]
         z, heights = z[distinct], heights[distinct]
         # A normal mode's own top lies d / 2 above its usual height.
-        apart = (heights > self._usual_height + d / 2 + tuning.TOO_LOW) & self._within
+        apart = heights > self._usual_height + d / 2 + tuning.TOO_LOW
         if not apart.all():
             apart[~apart] = beyond_valleys(z[~apart])
         return Summits(z[apart], heights[apart])
@@ -163,10 +156,3 @@ class Search:
 def climb_calls(d: int) -> float:
     """Of one scout. It closes in on a peak by a factor of e in about 6 d calls."""
     return max(tuning.SCOUT_CALLS(d), min(2.4 * d, 24) * d)
-
-
-def count_modes(mixture: Mixture) -> int:
-    """The number of groups of components that do not touch."""
-    distances = mixture.distances(mixture.means.T)
-    touching = np.minimum(distances, distances.T) < _TOUCHING(mixture.means.shape[1])
-    return len(np.unique(np.linalg.matrix_power(touching, len(touching)), axis=0))

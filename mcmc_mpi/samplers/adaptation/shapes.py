@@ -1,12 +1,11 @@
 """Shapes of posterior for which no draws can vouch, as the last rounds of warm-up show them."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from mcmc_mpi.arrays import Floats, Ints
+from mcmc_mpi.arrays import Floats
 from mcmc_mpi.model.edges import FARTHEST
 from mcmc_mpi.samplers.adaptation.trend import quadratic_errors
 from mcmc_mpi.samplers.contract import Walkers

@@ -22,7 +22,11 @@ def around_normal(d: int, caution: float) -> Mixture:
     follow its profile outwards.
     """
     probed, eye = min(d, _PROBED), np.eye(d)
-    factors = [eye, eye * (1 + 0.5 / np.sqrt(d)), *(eye + 1.5 * np.diag(row) for row in eye[:probed])]
+    factors = [
+        eye,
+        eye * (1 + 0.5 / np.sqrt(d)),
+        *(eye + 1.5 * np.diag(row) for row in eye[:probed]),
+    ]
     probes = 0.7 * caution * (falling := 1 / np.arange(1, 1 + probed)) / falling.sum()
     weights = np.array([1 - caution, 0.3 * caution, *probes])
     dofs = np.array([_CORE_DOF(d), 4.0] + [_CORE_DOF(d)] * probed)

@@ -25,7 +25,10 @@ def set_fences(space: Records, priors: Priors, body: Floats | None = None) -> No
     space.low_stride, space.high_stride = low - lowest, highest - high
     if body is not None:
         # A peak's own normal may be far wider than the prior, which the posterior is not.
-        middle, half = body.mean(axis=0), np.minimum(body[1] - body[0], 0.7 * (odd_high - odd_low)) / 2
+        middle, half = (
+            body.mean(axis=0),
+            np.minimum(body[1] - body[0], 0.7 * (odd_high - odd_low)) / 2,
+        )
         low = np.where(middle - half < odd_low, np.minimum(low, middle - _REACH * half), low)
         high = np.where(middle + half > odd_high, np.maximum(high, middle + _REACH * half), high)
     space.low_fence, space.high_fence = low, high

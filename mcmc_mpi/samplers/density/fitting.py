@@ -13,6 +13,7 @@ from mcmc_mpi.samplers.density.rivals import Rivals, clusters, farthest_points
 
 _DOFS = np.array([1.0, 2, 3, 5, 8, 13, 20, 35, 60, 150, 500, 2000])
 OUTER_COMPONENTS, LOST_COMPONENTS = 6, 24
+_MANY_DIMENSIONS = 12  # Beyond these, draws tell weak correlations too poorly.
 _GAIN = 0.006  # Held-out nats that more components must bring.
 
 
@@ -79,7 +80,7 @@ def _fit(sample: Sample, start: Mixture, most: int, generator: np.random.Generat
     else:
         training = _Fitter(points[:, rest], sample.weights[rest], start, factor, inverse)
         checks, check_weights = points[:, held], sample.weights[held] / sample.weights[held].sum()
-        if len(centre) > tuning.MANY_DIMENSIONS:
+        if len(centre) > _MANY_DIMENSIONS:
             everything.sparsity = training.choose_sparsity(checks, check_weights)
 
         def score(mixture: Mixture) -> float:

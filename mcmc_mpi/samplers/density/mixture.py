@@ -28,7 +28,9 @@ def factor_of(rows: Floats) -> Floats:
     upper = np.asarray(np.linalg.qr(rows, mode="r"))
     factor: Floats = upper.T * np.where(upper.diagonal() < 0, -1, 1)
     # What rounding has left of a direction that is too thin for floats.
-    np.fill_diagonal(factor, np.maximum(factor.diagonal(), 1e-16 * np.abs(factor).max(axis=1) + 1e-300))
+    np.fill_diagonal(
+        factor, np.maximum(factor.diagonal(), 1e-16 * np.abs(factor).max(axis=1) + 1e-300)
+    )
     return factor
 
 

@@ -26,7 +26,8 @@ def patches(z: Floats, weights: Floats, excess: Floats, most: int) -> tuple[Mixt
         return None
     white = (z - z.mean(axis=0)) @ invert(factor_of(z - z.mean(axis=0))).T
     # A point adds to the Monte Carlo variance by its weight times its ratio.
-    harm, found = np.where(excess > 0, np.log(weights) + excess, -np.inf), []
+    harm = np.where(excess > 0, np.log(weights) + excess, -np.inf)
+    found: list[tuple[float, Floats, Floats, float]] = []
     while len(found) < most and harm.max() > -np.inf:
         at = int(harm.argmax())
         near = np.argpartition(np.square(white - white[at]).sum(axis=1), neighbours)[:neighbours]

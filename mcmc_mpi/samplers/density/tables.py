@@ -12,7 +12,6 @@ from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.warp import WARP_SCRATCH, Warp, nth, to_normal
 from mcmc_mpi.samplers.state import Record, Records
 
-
 _MOST_COMPONENTS = 160
 SPARE_SCRATCH = 2 * _MOST_COMPONENTS + WARP_SCRATCH
 
@@ -58,7 +57,11 @@ def log_proposal(move: Any, rung: int, z: Floats, scratch: Floats) -> float:
 def log_mixture(proposals: Proposals, table: int, z: Floats, scratch: Floats) -> float:
     """After d numbers, `scratch` then has each component's responsibility and distance."""
     d, count, top, tables = len(z), 0, -math.inf, proposals.tables
-    components, (w, products), log_jacobian = tables.components[table], warp_scratch(scratch, d), 0.0
+    components, (w, products), log_jacobian = (
+        tables.components[table],
+        warp_scratch(scratch, d),
+        0.0,
+    )
     while count < len(components) and components[count].weight > 0:
         one, mean, factor = (
             components[count],

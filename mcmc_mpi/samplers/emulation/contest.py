@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,12 @@ class Draws(NamedTuple):
     heights: Floats
     rival: Floats  # The log density of the mixture, which has not seen the held-out ones.
 
+    def rows(self, which: Any) -> "Draws":
+        columns: Iterator[Any] = (column[which] for column in self)
+        return Draws(*columns)
+
     def for_checking(self) -> "Draws":
-        return Draws(*(column[self.held_out] for column in self)) if self.held_out.any() else self
+        return self.rows(self.held_out) if self.held_out.any() else self
 
 
 class Entry(NamedTuple):
@@ -123,7 +127,7 @@ class Contest:
         if related.sum() < _FEWEST_CALLS(self._d) or not (matter & related).any():
             return None
         start = start.reaching(calls.z[matter & related])
-        return ValueFit(start, Calls(*(column[related] for column in calls)))
+        return ValueFit(start, calls.rows(related))
 
     def _judged(self, emulator: Emulator, error: float) -> Entry:
         if not emulator.fits_in(self._room):

@@ -29,7 +29,12 @@ def warp_sizes(d: int) -> dict[str, int]:
         return dict.fromkeys(("emulator", "warped", "term", "product"), 0)
     added = min(_MOST_ADDED_TERMS, 60 * d)
     terms = d * (d + 3) // 2 + added
-    return {"emulator": min(_MOST_EMULATORS, max(1, 40 // d)), "warped": d, "term": terms, "product": min(MOST_PRODUCTS, 1 + 2 * terms)}
+    return {
+        "emulator": min(_MOST_EMULATORS, max(1, 40 // d)),
+        "warped": d,
+        "term": terms,
+        "product": min(MOST_PRODUCTS, 1 + 2 * terms),
+    }
 
 
 def is_fixed(place: int, monomial: Monomial) -> bool:
@@ -76,10 +81,10 @@ class Products(dict[Monomial, Floats]):
         return values
 
     def of(self, monomials: "Polynomial | list[Monomial]") -> Floats:
-        return np.array([self[one] for one in monomials]).reshape(-1, self.y.shape[1])
+        return np.reshape([self[one] for one in monomials], (-1, self.y.shape[1]))
 
     def sum(self, polynomial: Polynomial) -> Floats:
-        return np.array([*polynomial.values()]) @ self.of(polynomial)
+        return np.asarray([*polynomial.values()] @ self.of(polynomial))
 
 
 class Standardised:
@@ -112,7 +117,9 @@ class Standardised:
         by_middle, by_half = by_angle * a + 1 / slope, by_angle * (bend - 1) + a / (bend * slope)
         low, high = self.tails / 2
         by_tails = low * (by_middle - by_half), high * (by_middle + by_half)
-        return np.array([-by_u * self.precisions, -by_u, -by_u * self.scaled - 1, -by_angle, *by_tails])
+        return np.array(
+            [-by_u * self.precisions, -by_u, -by_u * self.scaled - 1, -by_angle, *by_tails]
+        )
 
 
 def _tails(shapes: Floats) -> Floats:
@@ -194,4 +201,6 @@ class Emulator:
             for terms in np.split(np.asarray(warp.terms), ends)[:-1]
         ]
         frame = Frame(each.centre, warp.root.copy(), warp.inverse.copy(), each.low, each.high)
-        return cls(frame, polynomials, np.array([each.skew, *np.log([each.low_tail, each.high_tail])]))
+        return cls(
+            frame, polynomials, np.array([each.skew, *np.log([each.low_tail, each.high_tail])])
+        )

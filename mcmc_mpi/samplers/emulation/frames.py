@@ -3,7 +3,7 @@
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
-from mcmc_mpi.samplers.density.mixture import factor_of, invert
+from mcmc_mpi.samplers.density.mixture import invert
 from mcmc_mpi.samplers.emulation.emulator import Frame
 
 
@@ -22,8 +22,13 @@ def drivers_first(centre: Floats, factor: Floats, z: Floats, pulls: Floats) -> F
     d, white = len(centre), invert(factor) @ (z - centre).T
     white /= np.sqrt(1 + np.einsum("dn,dn->n", white, white) / (2 * d + 8))
     squares = (white * np.abs(pulls)) @ white.T / np.abs(pulls).sum()
-    moments = np.array([(white * (row * pulls)) @ white.T - squares * (row @ pulls) for row in white])
-    rows, axes = factor / np.linalg.norm(factor / _largest(factor), axis=1)[:, None] / _largest(factor), []
+    moments = np.array(
+        [(white * (row * pulls)) @ white.T - squares * (row @ pulls) for row in white]
+    )
+    rows, axes = (
+        factor / np.linalg.norm(factor / _largest(factor), axis=1)[:, None] / _largest(factor),
+        [],
+    )
     for _ in range(d):
         flat = moments.reshape(d, -1)
         lengths = np.einsum("ij,ij->i", rows, rows)

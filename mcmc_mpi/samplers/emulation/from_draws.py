@@ -40,7 +40,10 @@ def _regress(
     (mean, offset, scale), size, roots = polynomials, float(weights.sum()), np.sqrt(weights)
     log_scales = np.zeros(len(weights))
     for _ in range(_MOST_PASSES):
-        terms, effects = len(mean) + len(offset) + len(scale), roots * np.exp([-log_scales, 0 * roots])
+        terms, effects = (
+            len(mean) + len(offset) + len(scale),
+            roots * np.exp([-log_scales, 0 * roots]),
+        )
         most = min(_TERMS_A_PASS, int(size / 4) - terms)
         errors = (products.y[j] - products.sum(mean)) * effects[0] - products.sum(offset) * roots
         bar = Bar(most, share=_PENALTY / size)

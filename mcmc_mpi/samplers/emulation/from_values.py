@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcmc_mpi.arrays import Floats
+from mcmc_mpi.arrays import Bools, Floats
 from mcmc_mpi.samplers.emulation.emulator import KINDS, Emulator, Products, Standardised, is_fixed
 from mcmc_mpi.samplers.emulation.terms import Bar, grown
 
@@ -27,6 +27,9 @@ class Calls(NamedTuple):
     heights: Floats  # The log densities of z.
     levels: Floats  # What each height would be if it mattered as much as most do.
 
+    def rows(self, which: Bools) -> "Calls":
+        return Calls(*(column[which] for column in self))
+
 
 def _softened(excess: Floats) -> tuple[Floats, Floats]:
     """The value and the slope of a curve that follows heights, but depths only in logarithm."""
@@ -43,7 +46,8 @@ class ValueFit:
         self.emulator, self._at = start, start.at(self._products)
         gaps = calls.heights - self._at.log_density
         self._offset = float(np.quantile(gaps, 0.5, weights=slopes**2, method="inverted_cdf"))
-        self._damping, self._spent = 1e-4, 0
+        self._damping = 1e-4
+        self._spent = 0  # Coefficients that have been fitted to these calls.
 
     def _errors(self, at: Standardised, offset: float) -> tuple[Floats, Floats]:
         found, slopes = _softened(at.log_density + offset - self._levels)
@@ -82,7 +86,9 @@ class ValueFit:
             effects = self._at.derivatives[:KINDS, j] * slopes
             changes, errors = grown(own, effects, errors, self._products, j, bar)
             room -= sum(map(len, changes)) - sum(map(len, own))
-            polynomials += [dict.fromkeys(new, 0.0) | old for new, old in zip(changes, own, strict=True)]
+            polynomials += [
+                dict.fromkeys(new, 0.0) | old for new, old in zip(changes, own, strict=True)
+            ]
         self.emulator = replace(self.emulator, polynomials=polynomials)
         return self.emulator.size > size
 
@@ -111,7 +117,10 @@ class ValueFit:
                 break
             k, allowed = optional.pop(int(losses.argmin())), allowed + 2 * bar
             direction = covariance[k] / covariance[k, k]
-            left, covariance = left - left[k] * direction, covariance - np.outer(covariance[k], direction)
+            left, covariance = (
+                left - left[k] * direction,
+                covariance - np.outer(covariance[k], direction),
+            )
             dropped.add(terms[k])
         if dropped and self._take(left / sizes - values, allowed):
             polynomials = [

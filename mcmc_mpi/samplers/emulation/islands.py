@@ -35,7 +35,10 @@ def islands(z: Floats, weights: Floats, others: Floats, most: int) -> tuple[Ints
             for points, marks in zip((z, others), labels, strict=True)
         )
         labels = first, second
-        parts = (_widest_gap(z[own], weights[own], lightest) for own in (first == label, first == len(gaps)))
+        parts = (
+            _widest_gap(z[own], weights[own], lightest)
+            for own in (first == label, first == len(gaps))
+        )
         gaps[label], new = parts
         gaps.append(new)
         found = labels if len(gaps) <= most else found

@@ -1,6 +1,7 @@
 """Several emulators that share the posterior: separate modes, lobes, or the parts of a curve."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,12 +65,15 @@ class Selection(NamedTuple):
             on_draws, on_calls = (np.where(one == numbers, 0.0, -math.inf) for one in labels)
             seeds: list[Emulator | None] = [None] * len(numbers)
             if holders.entries:
-                fits = np.maximum(holders.log_terms(draws.z), -1e9) @ (np.exp(on_draws) * draws.weights).T
+                fits = (
+                    np.maximum(holders.log_terms(draws.z), -1e9)
+                    @ (np.exp(on_draws) * draws.weights).T
+                )
                 seeds = [holders.entries[k].emulator for k in fits.argmax(axis=0)]
             teams.append(self._team(on_draws, on_calls, seeds))
         return max(teams, key=lambda one: one.score - _PRICE * len(one.entries), default=Team([]))
 
-    def _team(self, on_draws: Floats, on_calls: Floats, seeds: "list[Emulator] | list[Emulator | None]") -> Team:
+    def _team(self, on_draws: Floats, on_calls: Floats, seeds: Sequence[Emulator | None]) -> Team:
         """From the logarithms of each member's claims on the draws and on the calls."""
         draws, entries = self.draws, []
         for claims, call_claims, seed in zip(on_draws, on_calls, seeds, strict=True):
@@ -78,11 +82,13 @@ class Selection(NamedTuple):
             if not (mass := float(weights[own].sum() / draws.weights.sum())) > _LIGHTEST:
                 continue
             shift = claims - math.log(mass)
-            part = Draws(draws.z, weights, draws.held_out, draws.heights + shift, draws.rival + shift)
+            part = Draws(
+                draws.z, weights, draws.held_out, draws.heights + shift, draws.rival + shift
+            )
             calls = self.calls._replace(heights=self.calls.heights + call_claims)
             contest = Contest(
-                Calls(*(column[own_calls] for column in calls)),
-                Draws(*(column[own] for column in part)),
+                calls.rows(own_calls),
+                part.rows(own),
                 self.rooms[0],
                 self.units,
             )

@@ -14,7 +14,13 @@ from typing import NamedTuple
 from mcmc_mpi.arrays import Floats, Words
 from mcmc_mpi.lanes.jit import lean_kernel
 from mcmc_mpi.lanes.streams import gamma, uniform
-from mcmc_mpi.samplers.density.tables import Proposals, add_noise, log_mixture, log_proposal, warp_scratch
+from mcmc_mpi.samplers.density.tables import (
+    Proposals,
+    add_noise,
+    log_mixture,
+    log_proposal,
+    warp_scratch,
+)
 from mcmc_mpi.samplers.density.warp import from_normal, nth, to_normal
 from mcmc_mpi.samplers.moves.contract import BLOCK_START, Turn
 

@@ -29,6 +29,8 @@ class Independent(NamedTuple):
         add_noise(tables.factors[table, k], spread, turn.stream, turn.trial, turn.scratch)
         if components[k].warp >= 0:
             products = warp_scratch(turn.scratch, len(turn.z))[1]
-            from_normal(nth(self.proposals.warps, components[k].warp), turn.trial, turn.trial, products)
+            from_normal(
+                nth(self.proposals.warps, components[k].warp), turn.trial, turn.trial, products
+            )
         copy(tables.means[table, 0], turn.origin)
         return 0.0
