@@ -176,7 +176,7 @@ class Dream(MoveSampler):
                 "crossover_shares": (shares / shares.sum()).tolist(),
             }
             report.warnings += state[Arrivals].warnings(state[Walkers], kept_steps)
-        warn_of_wide_priors(self.problem, report)
+        warn_of_wide_priors(self.problem, state[Walkers].x[:, 0], report)
         return report
 
 

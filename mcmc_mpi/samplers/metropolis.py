@@ -132,7 +132,7 @@ class Metropolis(Sampler):
             report.notes.append(
                 "With --warmup 0 the proposal never freezes: short runs are biased."
             )
-        warn_of_wide_priors(self.problem, report)
+        warn_of_wide_priors(self.problem, state[Walkers].x[:, 0], report)
         return report
 
 

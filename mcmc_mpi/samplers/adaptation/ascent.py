@@ -179,8 +179,9 @@ def _differences(rises: Floats, d: int, width: float, size: float) -> Difference
     misfit = abs(probe - _PROBE * slopes[0] + _PROBE**2 * bends[0] / 2)
     # A smooth but steep hill has such an error too, from its third derivative.
     noise = float(misfit) if clear[0] and 5 * _PROBE * abs(bends[0]) < misfit < 10 else 0.0
-    is_drowned = change < max(_UNSEEN, 1e-14 * size)
-    is_flat = is_drowned & (1e-14 * size < _UNSEEN)
+    is_drowned = change < max(_UNSEEN, 1e-12 * size)
+    slopes[is_drowned] = 0
+    is_flat = is_drowned & (1e-12 * size < _UNSEEN)
     return Differences(
         slopes / width, curvature / width**2, len(across) > 0, is_flat, is_drowned, noise
     )

@@ -10,6 +10,7 @@ from mcmc_mpi.findings import Report
 from mcmc_mpi.samplers.contract import Evaluate, Problem
 from mcmc_mpi.samplers.state import Record
 
+_HELD_WITHIN = 1e3  # The ratio of the chains' distances from a bound.
 _TOLERATED_SHARE = 0.005  # Of the posterior, that an edge may misplace.
 
 
@@ -54,9 +55,16 @@ class EdgeCheck(NamedTuple):
             )
 
 
-def warn_of_wide_priors(problem: Problem, report: Report) -> None:
-    """For samplers that step in the model's units, whose chains may all miss the same mass."""
-    if wide := problem.priors.wide():
+def warn_of_wide_priors(problem: Problem, x: Floats, report: Report) -> None:
+    """For samplers that step in the model's units, whose chains may all miss the same mass.
+
+    Where the data hold the chains' (n, d) points within a few decades, the prior's reach is moot.
+    """
+    lower, upper = problem.priors.lower, problem.priors.upper
+    gaps = np.minimum(x - lower, upper - x)
+    gaps = np.where(np.isfinite(gaps), gaps, 1 + np.abs(x - np.median(x, axis=0)))
+    is_spread = gaps.max(axis=0) > _HELD_WITHIN * gaps.min(axis=0)
+    if wide := [j for j in problem.priors.wide() if is_spread[j]]:
         report.hopeless = True
         report.warnings.append(
             f"The prior of {problem.names[min(wide)]} spreads over more orders of magnitude than "

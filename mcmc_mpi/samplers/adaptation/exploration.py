@@ -67,9 +67,8 @@ class Explorer:
     def wave(self, evaluate: Evaluate) -> bool:
         """The next draws and climbs of warm-up. True when they are enough."""
         effort, least = self.effort, 2 if self._is_wide else 1
-        count = max(
-            least, min(self._climbs_wanted() - effort.climbs, 2 * effort.climbs, _MOST_AT_ONCE)
-        )
+        wanted = self._climbs_wanted() - effort.climbs
+        count = max(least, min(wanted, 2 * effort.climbs, _MOST_AT_ONCE))
         if not self._problem.has_initial:
             if not effort.draws:
                 self._draw(tuning.FIRST_DRAWS(self._d), evaluate)
@@ -102,7 +101,7 @@ class Explorer:
 
     @property
     def is_rugged(self) -> bool:
-        """Whether the calls ran out on many climbs, before several had reached the greatest height."""
+        """Whether the calls ran out on many climbs, of which few reached the greatest height."""
         peaks = self.peaks.listings[self.peaks.listings.hits > 0]
         hits = peaks.hits[peaks.height > peaks.height.max(initial=-math.inf) - 1].sum()
         is_many = self.effort.climbs >= tuning.RUGGED_CLIMBS
@@ -128,7 +127,7 @@ class Explorer:
         return tuning.DRAWS_A_CLIMB * max(1, min(self.effort.ends, 16) / self._d**2)
 
     def _climbs_wanted(self) -> int:
-        # Cheap climbs that end apart show rough ground, and dear ones rather a ridge or a funnel.
+        # Cheap climbs that end apart show rough ground, and dear ones a ridge or a funnel.
         is_cheap = self._climb_cost() < tuning.CHEAP_CLIMB(self._d)
         tops = int(self.effort.ends if is_cheap else self.effort.tops)
         return (

@@ -197,9 +197,8 @@ class Learner:
         ranks += 0.25 * (rounds.last - seen.round) + self._generator.logistic(0, 0.3, len(ranks))
         usable = np.flatnonzero(~seen.held_out & (excess > -_DEEPEST(self._d)))
         terms = self._proposals.warps.coordinates.last_scale.max(initial=0)
-        most = int(max(_FITTED_CALLS(self._d), 4 * terms)) * max(
-            1, np.count_nonzero(self._standings.share)
-        )
+        members = max(1, int((self._standings.share > 0).sum()))
+        most = members * max(int(_FITTED_CALLS(self._d)), 4 * int(terms))
         return seen.rows(usable[np.argsort(ranks[usable], kind="stable")[:most]])
 
     def log_proposal(self, x: Floats) -> Floats:

@@ -34,11 +34,12 @@ def first_shares(local: float) -> Floats:
 
 
 def share_by_progress(scores: Records, *, learning: bool, evenness: float = 1) -> Floats:
-    """From one rung's scores. Where independent draws mostly pass, few local ones are needed."""
+    """From one rung's scores. `evenness` discounts the independent draws."""
     gains = _gains(scores)
     gains[0] *= evenness * (tuning.TRAINING_BONUS if learning else tuning.EVIDENCE_BONUS)
     wanted = (gains / gains.max()) ** tuning.GREED
     least = np.array(tuning.LEAST_SHARES)
+    # Where independent draws mostly pass, few local steps are needed.
     least[1:] *= np.clip(2 * (1 - scores.accepted[0] / max(scores.tried[0], 1)), 0.2, 1)
     shares: Floats = least + (1 - least.sum()) * wanted / wanted.sum()
     return shares

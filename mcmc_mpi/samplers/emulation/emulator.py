@@ -77,8 +77,8 @@ class Products(dict[Monomial, Floats]):
         super().__init__({(): np.ones(len(z))} | {(j,): row for j, row in enumerate(self.y)})
 
     def __missing__(self, monomial: Monomial) -> Floats:
-        self[monomial] = values = self[monomial[:-1]] * self.held[monomial[-1]]
-        return values
+        self[monomial] = self[monomial[:-1]] * self.held[monomial[-1]]
+        return self[monomial]
 
     def of(self, monomials: "Polynomial | list[Monomial]") -> Floats:
         return np.reshape([self[one] for one in monomials], (-1, self.y.shape[1]))

@@ -20,26 +20,19 @@ def widest_first(centre: Floats, factor: Floats, units: Floats) -> Frame:
 def drivers_first(centre: Floats, factor: Floats, z: Floats, pulls: Floats) -> Frame:
     """The parameters themselves, by their part in the third moments of points with such weights."""
     d, white = len(centre), invert(factor) @ (z - centre).T
+    # Far points would decide the moments alone.
     white /= np.sqrt(1 + np.einsum("dn,dn->n", white, white) / (2 * d + 8))
     squares = (white * np.abs(pulls)) @ white.T / np.abs(pulls).sum()
     moments = np.array(
         [(white * (row * pulls)) @ white.T - squares * (row @ pulls) for row in white]
     )
-    rows, axes = (
-        factor / np.linalg.norm(factor / _largest(factor), axis=1)[:, None] / _largest(factor),
-        [],
-    )
+    # In those coordinates each parameter is a direction, less its part in the earlier ones.
+    rows, axes = factor / np.hypot.reduce(factor, axis=1)[:, None], []
+    energy = moments.reshape(d, -1) @ moments.reshape(d, -1).T
     for _ in range(d):
-        flat = moments.reshape(d, -1)
         lengths = np.einsum("ij,ij->i", rows, rows)
-        parts = np.einsum("ij,ij->i", rows @ (flat @ flat.T), rows) / lengths
-        best = int(np.nan_to_num(parts, nan=-1).argmax())
+        best = int(np.nan_to_num(np.einsum("ij,ij->i", rows @ energy, rows) / lengths).argmax())
         axes.append(axis := rows[best] / np.sqrt(lengths[best]))
         rows = np.delete(rows, best, axis=0)
         rows -= np.outer(rows @ axis, axis)
     return _turned(centre, factor, np.linalg.qr(np.transpose(axes))[0])
-
-
-def _largest(factor: Floats) -> Floats:
-    largest: Floats = np.abs(factor).max(axis=1, keepdims=True)
-    return largest
