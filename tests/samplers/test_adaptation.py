@@ -118,12 +118,12 @@ def test_annealing_cools_part_of_the_way_and_narrows_the_mixture(monkeypatch):
     assert (warm_up.learner.mixture.spreads() < 0.6 * before).all()
 
 
-def searching(function, centre, within=False):
+def searching(function, centre):
     bench = Bench(function, spread=1)
     bench.walkers.x[:, 0] += centre
     bench.walkers.values().log_likelihood[:] = bench.evaluate(bench.walkers.x[:, 0]).log_likelihood
     known = Mixture.single(np.full(3, centre), np.eye(3), 30)
-    search = Search(known, plain_space(bench.problem.priors), bench.walkers, within=within)
+    search = Search(known, plain_space(bench.problem.priors), bench.walkers)
 
     def peaks_from(starts):
         heights = sum(bench.evaluate(starts)[:2])
@@ -152,13 +152,12 @@ def test_the_far_end_of_a_curved_ridge_is_no_mode():
     assert not len(searching(curved, 0.0)[1](np.tile([15.0, 18.75, 0], (4, 1))).z)
 
 
-@pytest.mark.parametrize("within", [False, True])
-def test_a_spike_inside_a_mode_counts_only_for_a_search_within(within):
+def test_scouts_find_a_spike_inside_a_mode():
     def spiked(x):
         return np.logaddexp(-0.5 * x @ x, 10 - 500 * np.sum((x - 1) ** 2))
 
     starts = np.tile([1.03, 1, 0.98], (8, 1))
-    assert len(searching(spiked, 0.0, within)[1](starts).z) == within
+    assert len(searching(spiked, 0.0)[1](starts).z) == 1
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)

@@ -86,14 +86,20 @@ def test_conjugate_posteriors_and_their_evidence(sampler):
     [
         ("auto", -0.5, "still changes"),
         ("tempering", 0.005, "still changes"),
-        ("dream", 3, "--sampler auto"),
-        ("ram", 3, "--sampler auto"),
+        ("dream", 0.05, "--sampler auto"),
+        ("ram", 0.05, "--sampler auto"),
     ],
 )
 def test_what_cannot_be_right_is_not_converged(sampler, power, words):
     model = mm.Model(lambda x: power * math.log(x[0]), {"rate": st.gamma(0.01)})
     result = mm.sample(model, sampler=sampler, seed=1, quiet=True, draws=200)
     assert not result.converged and words in " ".join(result.warnings)
+
+
+def test_a_wide_prior_is_no_bar_to_other_samplers_where_the_data_hold_the_chains():
+    model = mm.Model(lambda x: 30 * math.log(x[0]), {"rate": st.gamma(0.01)})
+    result = mm.sample(model, sampler="ram", seed=1, quiet=True)
+    assert result.converged and mean_error(result["rate"], 30.01) < LIMIT
 
 
 def test_fences_hold_calls_near_but_let_a_climb_go_far():

@@ -102,7 +102,8 @@ def ascend(
             if along.max() > height or hope < tolerance:
                 break
         calls, best, gain = calls + len(heights), stencil[heights.argmax()], heights.max() - height
-        last, width = None, width / _GROWTH
+        last, was_fine = None, width <= max(1, math.sqrt(16 * noise))
+        width = min(width / _GROWTH, 1)
         if gain > 0:
             z, height, last = z + basis @ best, heights.max(), (best, slopes)
             width = _NARROWEST * math.sqrt(min(best @ best, 2 * gain))
@@ -118,7 +119,7 @@ def ascend(
         if here.log_mass < heaviest.log_mass - _FUNNEL(d):
             return (yield from _checked(heaviest))
         idle = 0 if gain > tolerance + noise else idle + 1
-        seems_top = bool(
+        seems_top = was_fine and bool(
             idle and turn.is_round and turn.size < 2 and hope < tolerance + (0.05 + noise) * d
         )
         is_top = seems_top and (crossed or d > _MOST_CROSSED) and math.ulp(height) < tolerance
@@ -165,6 +166,7 @@ class Differences(NamedTuple):
     is_flat: Bools  # Nothing changes along that vector, so its scale may be wrong by any factor.
     is_drowned: Bools  # The same, but perhaps through rounding.
     noise: float
+    steepest: float  # The curvature beyond which a difference has rather met a cliff.
 
 
 def _differences(rises: Floats, d: int, width: float, size: float) -> Differences:
@@ -183,7 +185,13 @@ def _differences(rises: Floats, d: int, width: float, size: float) -> Difference
     slopes[is_drowned] = 0
     is_flat = is_drowned & (1e-12 * size < _UNSEEN)
     return Differences(
-        slopes / width, curvature / width**2, len(across) > 0, is_flat, is_drowned, noise
+        slopes / width,
+        curvature / width**2,
+        len(across) > 0,
+        is_flat,
+        is_drowned,
+        noise,
+        1e4 * max(1, size),
     )
 
 
@@ -199,7 +207,7 @@ class Turn(NamedTuple):
 
 def _rounding(seen: Differences, last: tuple[Floats, Floats] | None, least: Floats) -> Turn:
     """The change that makes the hill round. Each vector is divided by at `least` so much."""
-    scales = np.sqrt(np.clip(np.abs(seen.curvature.diagonal()), _GROWTH**-2, 1e4))
+    scales = np.sqrt(np.clip(np.abs(seen.curvature.diagonal()), _GROWTH**-2, seen.steepest))
     scales = np.maximum(np.where(seen.is_flat, _GROWTH**-4, scales), least)
     curvature = np.clip(seen.curvature / np.outer(scales, scales), -3, 3)
     np.fill_diagonal(curvature, np.sign(curvature.diagonal()) if seen.is_crossed else 1)

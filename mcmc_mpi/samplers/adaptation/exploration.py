@@ -24,7 +24,8 @@ from mcmc_mpi.samplers.state import Record, Records, State
 _FIRST_BASIS = 0.1  # Of the priors' spreads.
 _NEAR_SHARE = 0.2  # Of a survey, drawn around the heaviest peak.
 _HOMING = 4.0  # A climb ends this many times as far from a known peak as makes two the same.
-_MOST_AT_ONCE = 16  # Climbs.
+_AS_HIGH = 3.0  # Nats.
+_MOST_AT_ONCE, _LATER_AT_ONCE = 16, 3  # Climbs, in warm-up and after it.
 
 
 class Effort(Record):
@@ -89,7 +90,7 @@ class Explorer:
         effort, end = self.effort, self.effort.calls + calls
         while not self._problem.has_initial and (left := end - effort.calls) > tuning.DRAWS_A_CLIMB:
             self._draw(left / 2 if left > 2 * self._climb_cost() else left, evaluate)
-            count = int(min((end - effort.calls) / self._climb_cost(), tuning.AGREEING_CLIMBS))
+            count = int(min((end - effort.calls) / self._climb_cost(), _LATER_AT_ONCE))
             self._climb_from_survey(max(1, count), evaluate, only_odd=count < 1)
 
     def calls_left(self) -> float:
@@ -103,9 +104,10 @@ class Explorer:
     def is_rugged(self) -> bool:
         """Whether the calls ran out on many climbs, of which few reached the greatest height."""
         peaks = self.peaks.listings[self.peaks.listings.hits > 0]
-        hits = peaks.hits[peaks.height > peaks.height.max(initial=-math.inf) - 1].sum()
-        is_many = self.effort.climbs >= tuning.RUGGED_CLIMBS
-        return bool(not hits or (self._is_spent() and is_many and hits < tuning.AGREEING_CLIMBS))
+        hits = peaks.hits[peaks.height > peaks.height.max(initial=-math.inf) - _AS_HIGH].sum()
+        climbs = self.effort.climbs
+        is_rare = climbs >= tuning.RUGGED_CLIMBS and hits < tuning.AGREEING_SHARE * climbs
+        return bool(not hits or (self._is_spent() and is_rare))
 
     def trace(self, x: Floats, weights: Floats, level: float, evaluate: Evaluate) -> None:
         """Follow the profiles that leave these draws. Where one rises again, climb from there."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mcmc_mpi.arrays import Ints
+from mcmc_mpi.arrays import Floats, Ints
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation.ascent import Summit
 from mcmc_mpi.samplers.adaptation.coverage import excesses
@@ -127,6 +127,15 @@ class Newcomers:
         """The peaks that may hold a share of the mass."""
         summits = self._explorer.peaks.all()
         return [one for one in summits if one.log_mass > summits[0].log_mass - tuning.LIGHT]
+
+    def bodies(self) -> list[Floats]:
+        """The ends of the bulk of the draws, and of each top that matters."""
+        found = [self._memory.body]
+        if tops := [one for one in self.heavy() if one.is_top]:
+            _, means, factors, _ = self.mixture(tops)
+            halves = 2 * np.hypot.reduce(factors, axis=2)
+            found += list(np.stack([means - halves, means + halves], axis=1))
+        return found
 
     def _send(self, chains: Ints, peaks: Mixture, evaluate: Evaluate) -> None:
         """To draws around the peaks, or to their tops where those fall far below."""

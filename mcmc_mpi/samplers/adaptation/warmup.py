@@ -247,7 +247,7 @@ class WarmUp:
             return Round(int(span.length), keep=True)
         lost = self.newcomers.lost(learning=not done) if self.beta == 1 else None
         self.learner.publish(learning=not done, lost=lost)
-        set_fences(self.recipe.space, self.problem.priors, self.memory.body)
+        set_fences(self.recipe.space, self.problem.priors, *self.newcomers.bodies())
         if done:
             is_frozen = self.problem.warmup is not None or self.doubts.improper
             steps = 0 if is_frozen else self.pace.first_kept_steps()
