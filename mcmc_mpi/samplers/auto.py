@@ -105,7 +105,7 @@ class Auto(MixtureSampler):
             )
         elif effort.climbs:
             found.notes.append(self._reach(effort))
-        doubtful = coverage.is_heavy or (hurried and coverage.is_uneven)
+        doubtful = coverage.is_heavy or bool(doubts.hurried) or (hurried and coverage.is_uneven)
         self._add_evidence(found, coverage.seen, doubtful=doubtful)
         return found
 
@@ -119,8 +119,8 @@ class Auto(MixtureSampler):
         share = 100 * -math.expm1(math.log(0.05) / effort.plain_draws)
         return (
             f"{done} A mode could be missed if its basin holds under {share:.2g}% of the priors, "
-            "or if it shows in none of those points. A longer run searches wider."
-        )
+            "or if it shows in none of those points."
+        ) + " A longer run searches wider." * (self.problem.warmup is None)
 
     def _add_evidence(self, found: Report, seen: Importance, *, doubtful: bool) -> None:
         if (name := self.problem.improper) is not None:

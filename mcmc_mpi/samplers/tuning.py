@@ -68,7 +68,9 @@ MOST_RELEARNINGS, MOST_WELCOMES = 3, 6  # For thin coverage, and in all, new pea
 # Tails and lobes. The shares of the mass are well under the 1% beyond a reported quantile.
 
 SURPRISING_SHARE = 0.004  # Found where the proposal is thin, it calls for another round.
-LOST_MASS = 0.0015  # So does this, in a profile's beads.
+THIN_SHARE = 0.05  # Among kept draws, it calls for learning again.
+MOST_PROBES = 4  # Climbs from such places. Each may restart the fitting.
+LOST_MASS = 0.0015  # In a profile's beads, it too calls for another round.
 CALM_CALLS = Linear(400, 100)  # Without either, where the emulator is poor.
 NEARLY_NORMAL = 0.45  # Nats from a quadratic, within which no profiles are traced.
 NEW_GROUND, MOST_TRACES = 0.01, 8  # Beyond so much lost mass there may be more.
@@ -83,6 +85,7 @@ PLATEAU_DRAWS = 2_000, 100_000  # While all give one value: an ordinary one, or 
 SENTINEL = -500.0  # this, which stands for "impossible".
 FEWEST_CLIMBS = 5  # They miss a basin with half of the starts once in 32 times.
 CLIMBS_A_PEAK = 6  # Fewer leave the next peak likely to be new (Boender and Rinnooy Kan, 1987).
+PATIENCE = 3.0  # The search for modes goes on to so many times the calls of its last find.
 CLIMB_CALLS = Linear(0, 1_000)  # The most for one: enough for a thin, curved ridge.
 CHEAP_CLIMB = Linear(0, 50)  # About a dozen iterations.
 AGREEING_SHARE = 0.25  # Of the climbs. If fewer reach the greatest height, annealing may do better,

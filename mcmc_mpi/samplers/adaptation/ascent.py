@@ -117,7 +117,7 @@ def ascend(
         ):
             heaviest = here
         if here.log_mass < heaviest.log_mass - _FUNNEL(d):
-            return (yield from _checked(heaviest))
+            return (yield from checked(heaviest))
         idle = 0 if gain > tolerance + noise else idle + 1
         seems_top = was_fine and bool(
             idle and turn.is_round and turn.size < 2 and hope < tolerance + (0.05 + noise) * d
@@ -127,10 +127,10 @@ def ascend(
         if is_top or is_stuck or calls > most_calls or is_known(z, height):
             break
     summit = Summit(z, height, basis, is_top)
-    return summit if is_top or is_known(z, height) else (yield from _checked(summit))
+    return summit if is_top or is_known(z, height) else (yield from checked(summit))
 
 
-def _checked(summit: Summit) -> Asking[Summit]:
+def checked(summit: Summit) -> Asking[Summit]:
     """Short of a top, the basis may be far too wide. It shrinks until its corners stay high."""
     d = len(summit.z)
     corners = np.where(np.arange(d) >> np.arange(2)[:, None] & 1, 1.0, -1.0) @ summit.basis.T

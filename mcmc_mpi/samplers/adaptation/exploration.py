@@ -12,7 +12,7 @@ import numpy as np
 from mcmc_mpi.arrays import Floats
 from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import profiles
-from mcmc_mpi.samplers.adaptation.ascent import Summit, ascend, side_by_side
+from mcmc_mpi.samplers.adaptation.ascent import Summit, ascend, checked, side_by_side
 from mcmc_mpi.samplers.adaptation.summits import Nearness, Summits
 from mcmc_mpi.samplers.adaptation.survey import Ground, Survey
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Values
@@ -35,6 +35,7 @@ class Effort(Record):
     calls: int  # Of both.
     tops: int  # All that were distinct, however low.
     ends: int  # The same, with those where climbs were stuck.
+    last_find: int  # The calls after which the last of several round, heavy peaks was found.
     plateau: float  # The only log-likelihood seen so far, or NaN.
 
 
@@ -76,14 +77,15 @@ class Explorer:
             elif self._is_on_a_plateau():
                 self._draw(effort.draws, evaluate)
             elif self._is_wide:
-                spare = (
-                    tuning.LEAST_SEARCH_CALLS(self._d) - effort.calls - count * self._climb_cost()
-                )
+                spare = self._least_calls() - effort.calls - count * self._climb_cost()
                 self._draw(max(spare, count * self._draws_a_climb()), evaluate)
             if self._is_on_a_plateau():
                 return False
         has_climbed = self._climb_from_survey(count, evaluate)
-        return not has_climbed or self._is_spent() or effort.climbs >= self._climbs_wanted()
+        has_enough = self._is_spent() or effort.climbs >= self._climbs_wanted()
+        return not has_climbed or (
+            has_enough and not (effort.last_find and effort.calls < self._least_calls())
+        )
 
     def go_on(self, calls: float, evaluate: Evaluate) -> None:
         """For about so many calls. A point that stands out gets its climb even beyond them."""
@@ -93,10 +95,25 @@ class Explorer:
             count = int(min((end - effort.calls) / self._climb_cost(), _LATER_AT_ONCE))
             self._climb_from_survey(max(1, count), evaluate, only_odd=count < 1)
 
+    def heavy(self) -> list[Summit]:
+        """The peaks that may hold a share of the mass."""
+        peaks = self.peaks.all()
+        return [one for one in peaks if one.log_mass > peaks[0].log_mass - tuning.LIGHT]
+
+    def _least_calls(self) -> float:
+        """Where there are several modes, there are often narrower ones too."""
+        if not self._is_wide or self._problem.has_initial:
+            return 0
+        least, last_find = tuning.LEAST_SEARCH_CALLS(self._d), float(self.effort.last_find)
+        if last_find:
+            several = max(tuning.PATIENCE * last_find, least * len(self.heavy()))
+            least = min(several, tuning.PATIENCE * tuning.SEARCH_CALLS(self._d))
+        return least
+
     def calls_left(self) -> float:
         """Roughly, in warm-up."""
         climbs, calls = max(self._climbs_wanted() - self.effort.climbs, 0), self.effort.calls
-        least = tuning.LEAST_SEARCH_CALLS(self._d) * self._is_wide - calls
+        least = self._least_calls() - calls
         wanted = climbs * (self._climb_cost() + self._draws_a_climb())
         return max(0, least, min(tuning.SEARCH_CALLS(self._d) - calls, wanted))
 
@@ -119,6 +136,13 @@ class Explorer:
             self.beads.enter(bead, slack=0)
         self._climb([hump for string in strings if (hump := profiles.hump(string))], evaluate)
         self.effort.calls = calls  # They say nothing of what a climb from afar costs.
+
+    def climb_from(self, x: Floats, log_density: float, others: Floats, evaluate: Evaluate) -> None:
+        """From a point that the chains came upon, among (n, d) others that give its scale."""
+        z, log_jacobian = unbounded.to_unbounded(self.ground.space, np.vstack([x, others]))
+        calls, basis = self.effort.calls, np.diag(_FIRST_BASIS * z[1:].std(axis=0) + 1e-300)
+        self._climb([Summit(z[0], log_density + log_jacobian[0], basis)], evaluate)
+        self.effort.calls = calls
 
     def _climb_cost(self) -> float:
         effort = self.effort
@@ -175,6 +199,15 @@ class Explorer:
         self.effort.tops += sum(one.is_top for one in new)
         self.effort.ends += len(new)
         self.effort.climbs += len(taken)
+        # The tops of a curved ridge are many too, but fall away from their own normals.
+        if len(heavy := self.heavy()) > 1 and (
+            new := [one for one in new if one.is_top and one.log_mass >= heavy[-1].log_mass]
+        ):
+            found = side_by_side(
+                [*map(checked, new)], functools.partial(self._heights_at, evaluate)
+            )
+            if any(np.array_equal(a.basis, b.basis) for a, b in zip(new, found, strict=True)):
+                self.effort.last_find = self.effort.calls
         return bool(taken)
 
     def _climb(self, starts: list[Summit], evaluate: Evaluate) -> list[Summit]:

@@ -53,7 +53,11 @@ class Newcomers:
 
     def overlooked(self) -> list[Summit]:
         """Peaks that outweigh all that the chains know."""
-        heavy = [one for one in self.heavy() if one.log_mass > self._rounds.level + tuning.LIGHT]
+        heavy = [
+            one
+            for one in self._explorer.heavy()
+            if one.log_mass > self._rounds.level + tuning.LIGHT
+        ]
         return self.uncovered(heavy) if self._rounds.oldest <= self._rounds.last else []
 
     def uncovered(self, summits: list[Summit], thin: float = tuning.THIN) -> list[Summit]:
@@ -83,7 +87,7 @@ class Newcomers:
         if keeps_old:
             old = learner.mixture
             old = old.only(np.argsort(-old.weights, kind="stable")[: most - count])
-            new = count / max(count + 1, len(self.heavy()))
+            new = count / max(count + 1, len(self._explorer.heavy()))
             mixture, chains = peaks.joined(old, 1 - new), chains[: int(new * len(chains))]
         learner.begin_with(mixture, count, 1 - mixture.weights[:count].sum() if keeps_old else 0)
         if len(chains):
@@ -100,7 +104,7 @@ class Newcomers:
     def lost(self, *, learning: bool) -> tuple[Mixture, float] | None:
         """Components for the peaks, beads and draws that the fits leave out, and their share."""
         most, parts = min(LOST_COMPONENTS, most_components(self._d)), []
-        summits = self.lacking(self.heavy(), tuning.LIGHT) + self.lost_beads()
+        summits = self.lacking(self._explorer.heavy(), tuning.LIGHT) + self.lost_beads()
         if self._rounds.last and (summits := summits[: most - most // 3]):
             masses = np.exp([min(one.log_mass - self._rounds.level, 0) for one in summits])
             parts.append((self.mixture(summits), float(masses.sum())))
@@ -123,15 +127,10 @@ class Newcomers:
         )
         return mixture, sum(shares)
 
-    def heavy(self) -> list[Summit]:
-        """The peaks that may hold a share of the mass."""
-        summits = self._explorer.peaks.all()
-        return [one for one in summits if one.log_mass > summits[0].log_mass - tuning.LIGHT]
-
     def bodies(self) -> list[Floats]:
         """The ends of the bulk of the draws, and of each top that matters."""
         found = [self._memory.body]
-        if tops := [one for one in self.heavy() if one.is_top]:
+        if tops := [one for one in self._explorer.heavy() if one.is_top]:
             _, means, factors, _ = self.mixture(tops)
             halves = 2 * np.hypot.reduce(factors, axis=2)
             found += list(np.stack([means - halves, means + halves], axis=1))

@@ -16,7 +16,6 @@ from mcmc_mpi.samplers.tracks import Tracks, draws_a_step
 
 _FAIR_ACCEPTANCE = 0.15  # Above it, independent draws do most of the work.
 _MOST_STRETCH = 3.0  # Of a round, for a low rate.
-_MOST_PEAKS = 20  # That lengthen a round.
 
 
 class Fitting(Record):
@@ -98,9 +97,7 @@ class Pace:
 
     def learning_steps(self, step: int, peaks: int) -> int:
         calls = max(self.next_calls, tuning.ROUND_GROWTH * self.fitting.calls)
-        steps = self._steps_for(
-            max(calls, tuning.CALLS_A_PEAK(self._size) * min(peaks, _MOST_PEAKS))
-        )
+        steps = self._steps_for(max(calls, tuning.CALLS_A_PEAK(self._size) * peaks))
         if (warmup := self._problem.warmup) is None:
             return steps
         steps = min(steps, max(tuning.SHORTEST_ROUND // 2, warmup // 6))

@@ -12,12 +12,14 @@ from mcmc_mpi.samplers.adaptation.summits import normals_at
 from mcmc_mpi.samplers.adaptation.trend import above_trend
 from mcmc_mpi.samplers.contract import Values
 from mcmc_mpi.samplers.density import unbounded
+from mcmc_mpi.samplers.density.maps import carried
 from mcmc_mpi.samplers.state import Record, Records
 
 _CENTRAL = 0.2, 0.8  # Some draws keep to so much of the priors' spread, where modes tend to be.
 _NEAREST = 4.0  # Others lie around a peak, from so many of its widths outwards,
 _FARTHEST = 30.0  # and up to so many where a prior has no scale.
 _TIES = 4  # So many equal values are a plateau.
+_FAIR, _ABYSS = 0.2, 20.0  # The best share of the points, and a multiple of its range.
 _ODD = 8.0  # Robust standard deviations above the trend.
 
 
@@ -84,23 +86,38 @@ class Survey(NamedTuple):
         spots = self.spots[: self.spots.is_stored.sum()]
         z, log_jacobian = unbounded.to_unbounded(space, self.x[: len(spots)])
         heights = spots.log_prior + spots.log_likelihood + log_jacobian
-        free, tied = ~spots.is_climbed, _is_tied(spots.log_likelihood)
-        free, ranks = _preferably(free, ~tied), [-heights]
+        sound = ~(_is_tied(spots.log_likelihood) | _is_abysmal(heights, ~spots.is_near))
+        free, ranks = _preferably(~spots.is_climbed, sound), [-heights]
         if peaks and len(z):
-            distances, above = normals_at(peaks).distances(z.T), np.zeros(len(z))
-            is_over = heights > np.array([one.height for one in peaks])[distances.argmin(axis=0)]
-            distances = distances.min(axis=0)
-            above[~tied] = above_trend(space, self.x[: len(z)][~tied], spots.log_likelihood[~tied])
-            drops = max(*(one.height for one in peaks), heights.max()) - heights
-            free = _preferably(free, is_over | (distances > tuning.OUTSIDE(len(space))))
-            # In turn: those most above the trend, the highest, and the highest for their distance.
-            ranks = [-above] * bool(above.any())
-            ranks += [np.where(spots.is_near, np.inf, -heights), drops / distances]
+            x, above = self.x[: len(z)], np.zeros(len(z))
+            above[sound] = above_trend(space, x[sound], spots.log_likelihood[sound])
+            distances, drops = _from_peaks(space, peaks, x, spots.log_prior + spots.log_likelihood)
+            free = _preferably(free, (drops < 0) | (distances > tuning.OUTSIDE(len(space))))
+            # In turn: the highest for their distance, those most above the trend, and the highest.
+            ranks = [drops / distances] + [-above] * bool(above.any())
+            ranks.append(np.where(spots.is_near, np.inf, -heights))
             if only_odd:
-                free &= (above > _ODD) | (drops == 0)
+                free &= (above > _ODD) | (drops < 0)
         chosen = _in_turn(ranks, free, count)
         spots.is_climbed[chosen] = True
         return [(z[place], float(heights[place])) for place in chosen]
+
+
+def _from_peaks(
+    space: Records, peaks: list[Summit], x: Floats, log_density: Floats
+) -> tuple[Floats, Floats]:
+    """For each point, its squared distance and its drop from the peak that explains it best."""
+    straight = space.copy()  # The probit bends a likelihood, and a logarithm tends not to.
+    straight.kind[space.kind == unbounded.PROBIT] = unbounded.IDENTITY
+    normals = normals_at(peaks)
+    tops, log_jacobian = unbounded.from_unbounded(space, normals.means, normals.means)
+    levels = (
+        [one.height for one in peaks] - log_jacobian + unbounded.to_unbounded(straight, tops)[1]
+    )
+    z, log_jacobian = unbounded.to_unbounded(straight, x)
+    distances = carried(normals, space, straight).distances(z.T)
+    best = np.nan_to_num(levels[:, None] - distances / 2, nan=-np.inf).argmax(axis=0)
+    return distances[best, np.arange(len(x))], levels[best] - log_density - log_jacobian
 
 
 def _preferably(free: Bools, wanted: Bools) -> Bools:
@@ -110,6 +127,14 @@ def _preferably(free: Bools, wanted: Bools) -> Bools:
 def _in_turn(ranks: list[Floats], free: Bools, count: int) -> Ints:
     orders = [np.flatnonzero(free)[np.argsort(one[free], kind="stable")[:count]] for one in ranks]
     return np.array([*dict.fromkeys(np.ravel(orders, order="F").tolist())][:count], np.int64)
+
+
+def _is_abysmal(heights: Floats, counted: Bools) -> Bools:
+    """Far lower than any quadratic would fall. Such values hide a trend, and climbs take long."""
+    if not counted.any():
+        return counted
+    fair = np.quantile(heights[counted], 1 - _FAIR)
+    return np.asarray(heights < fair - _ABYSS * (heights.max() - fair + 1))
 
 
 def _is_tied(levels: Floats) -> Bools:

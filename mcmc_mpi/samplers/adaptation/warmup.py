@@ -31,6 +31,8 @@ from mcmc_mpi.samplers.engine import begin_round, chains_lift, held_trail
 from mcmc_mpi.samplers.state import Record, State
 from mcmc_mpi.samplers.tracks import Recipe
 
+_MOST_PEAKS = 20  # That lengthen every round.
+
 
 class Phase(enum.IntEnum):
     SEARCHING = 0
@@ -44,6 +46,7 @@ class Progress(Record):
     visits: int
     searched: bool  # Whether warm-up's own search is over.
     search_calls: float  # That had been made when the kept rounds began.
+    probes: int  # Climbs from where chains were stuck.
     traces: int  # Of profiles,
     traced: bool  # and whether those are enough.
 
@@ -90,8 +93,11 @@ class WarmUp:
     def search(self, evaluate: Evaluate) -> Phase:
         """One wave of draws and climbs. After the first, a round gives a provisional posterior."""
         explorer, problem, progress = self.explorer, self.problem, self.progress
-        allowed = math.inf if problem.warmup is None else problem.warmup * problem.chains
-        is_first, is_over = not explorer.effort.climbs, explorer.wave(evaluate)
+        allowed, is_first = math.inf, not explorer.effort.climbs
+        if problem.warmup is not None:  # It might end in that round.
+            least = tuning.PATIENCE * tuning.LEAST_SEARCH_CALLS(self.d)
+            allowed, is_first = max(problem.warmup * problem.chains, least), False
+        is_over = explorer.wave(evaluate)
         if not explorer.effort.climbs and not is_over:
             return Phase.SEARCHING
         self.doubts.hurried = not is_over and explorer.effort.calls > allowed
@@ -148,7 +154,9 @@ class WarmUp:
         if self.memory.has_drifted:
             self.pace.start_again()
         else:
-            settled = self.pace.has_settled(is_calm=self._is_calm(), doubt=self.learner.doubt)
+            is_calm = self._thin_share(evaluate) < tuning.SURPRISING_SHARE
+            is_calm &= self.newcomers.lost_mass() < tuning.LOST_MASS
+            settled = self.pace.has_settled(is_calm=is_calm, doubt=self.learner.doubt)
         rescue(self.walkers, self.generator, lift=chains_lift(self.state))
         self._refit()
         if not progress.searched:
@@ -159,14 +167,19 @@ class WarmUp:
             return Phase.FITTING
         return Phase.SAMPLING if settled else Phase.FITTING
 
-    def _is_calm(self) -> bool:
-        """Whether neither the last round nor a profile has shown mass that is covered thinly."""
+    def _thin_share(self, evaluate: Evaluate) -> float:
+        """Of the last round's mass, where the proposal is thin. A mode may begin at the worst."""
         if self.d > tuning.FEW_DIMENSIONS:  # There some ratios are always large.
-            return True
-        seen, weights = self.memory.pool(1, rounds=0)
-        excess = excesses(seen.log_target(1) - self.learner.log_proposal(seen.x), weights)
-        is_even = weights @ (excess > 0) < tuning.SURPRISING_SHARE * weights.sum()
-        return bool(is_even and self.newcomers.lost_mass() < tuning.LOST_MASS)
+            return 0.0
+        (seen, weights), progress = self.memory.pool(1, rounds=0), self.progress
+        density = seen.log_target(1)
+        excess = excesses(density - self.learner.log_proposal(seen.x), weights)
+        shares = weights / weights.sum()
+        is_stuck = shares @ (excess > tuning.MISSED / 2) > tuning.NEW_GROUND
+        if is_stuck and progress.searched and progress.probes < tuning.MOST_PROBES:
+            worst, progress.probes = excess.argmax(), progress.probes + 1
+            self.explorer.climb_from(seen.x[worst], density[worst], seen.x, evaluate)
+        return float(shares @ (excess > 0))
 
     def _trace(self, evaluate: Evaluate) -> bool:
         """True if the profiles show more. New ground is traced again once it has been learned."""
@@ -212,7 +225,6 @@ class WarmUp:
         space, found = self.recipe.space, self.pace.shares(learning=False)
         self.recipe.shares[0], self.progress.search_calls = found, self.explorer.effort.calls
         self.recipe.span.block = shares.block_length(self.pace.scores, found, self.problem.chains)
-        self.doubts.hurried |= not self.progress.searched
         self.state[EdgeCheck].look(self.problem, held_trail(self.state, 0).x, evaluate)
         free = np.isinf(space.lower) & np.isinf(space.upper) & ~self.problem.priors.proper
         if free.any() and self.memory.rounds.oldest <= self.memory.rounds.last:
@@ -225,11 +237,13 @@ class WarmUp:
         fitting, calls = self.pace.fitting, self.pace.calls
         due = tuning.SEARCH_SHARE * min(calls, math.sqrt(tuning.FULL_SHARE_CALLS * calls))
         self.explorer.go_on(due + self.progress.search_calls - self.explorer.effort.calls, evaluate)
+        is_thin = self._thin_share(evaluate) > tuning.THIN_SHARE or Coverage.of(self.state).is_thin
+        is_thin |= self.memory.has_drifted
         if fitting.relearnings < tuning.MOST_WELCOMES and self._welcome(evaluate):
             fitting.relearnings += 1
             return Phase.FITTING
         self.doubts.missed_mode |= bool(self._news())
-        if fitting.relearnings >= tuning.MOST_RELEARNINGS or not Coverage.of(self.state).is_thin:
+        if fitting.relearnings >= tuning.MOST_RELEARNINGS or not is_thin:
             return Phase.SAMPLING
         fitting.relearnings, self.progress.traced = fitting.relearnings + 1, False
         self.pace.start_again()
@@ -253,7 +267,10 @@ class WarmUp:
             steps = 0 if is_frozen else self.pace.first_kept_steps()
         else:
             span.block = 1  # Warm-up needs its local steps to explore.
-            peaks = len(self.newcomers.heavy()) if self.beta == 1 else 0
+            # Too short a round would lose the components that it hardly samples.
+            peaks = min(len(self.explorer.heavy()), _MOST_PEAKS) * (self.beta == 1)
+            if self.memory.rounds.oldest > self.memory.rounds.last:
+                peaks = len(self.learner.mixture.weights)
             steps = self.pace.learning_steps(self.step, peaks)
         begin_round(self.state, self.step, steps)
         return Round(steps or None, keep=done)
