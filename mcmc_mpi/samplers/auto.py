@@ -15,7 +15,7 @@ from mcmc_mpi.samplers.adaptation.memory import Memory, memory_sizes
 from mcmc_mpi.samplers.adaptation.pace import Fitting
 from mcmc_mpi.samplers.adaptation.shares import MixtureSampler
 from mcmc_mpi.samplers.adaptation.warmup import Doubts, Phase, Progress, WarmUp
-from mcmc_mpi.samplers.contract import Evaluate, Outlook, Round
+from mcmc_mpi.samplers.contract import Evaluate, Outlook, Round, Walkers
 from mcmc_mpi.samplers.density.blend import WARPED_COMPONENTS
 from mcmc_mpi.samplers.density.fitting import LOST_COMPONENTS, OUTER_COMPONENTS, most_components
 from mcmc_mpi.samplers.density.tables import Proposals
@@ -24,6 +24,7 @@ from mcmc_mpi.samplers.state import State
 
 _TRAIL_VALUES = 2**20
 _LARGEST_RATIOS = 512
+_FAILURE_CODE = -5e3  # Above it, equal values may be one step of a staircase.
 _EVIDENCE_SIZE = 400
 _FEWEST_TO_SHOW, _SHOWN = 30, 400  # Independent draws behind a provisional posterior, and its own.
 _PHASES = "searching for peaks", "annealing", "learning the posterior's shape", "starting to sample"
@@ -94,7 +95,7 @@ class Auto(MixtureSampler):
         }
         if math.isfinite(coverage.tail_shape):
             found.statistics["importance_tail_shape"] = coverage.tail_shape
-        lasting = _lasting_warning(doubts, effort)
+        lasting = _lasting_warning(doubts, _plateau(state))
         warning = lasting or _passing_warning(coverage)
         found.hopeless, found.warnings = bool(lasting), [warning] if warning else []
         state[EdgeCheck].warn(self.problem, found)
@@ -116,7 +117,12 @@ class Auto(MixtureSampler):
         if self.problem.improper is not None:
             return f"{done} The priors have no limits, so a mode far from these could be missed."
         # A region of this share escapes so many draws once in twenty runs.
-        share = 100 * -math.expm1(math.log(0.05) / effort.plain_draws)
+        tries = (
+            effort.plain_draws
+            if self.problem.dimensions <= tuning.FEW_DIMENSIONS
+            else effort.climbs
+        )
+        share = 100 * -math.expm1(math.log(0.05) / tries)
         return (
             f"{done} A mode could be missed if its basin holds under {share:.2g}% of the priors, "
             "or if it shows in none of those points."
@@ -135,13 +141,23 @@ class Auto(MixtureSampler):
             found.log_evidence, found.log_evidence_error = seen.evidence
 
 
-def _lasting_warning(doubts: Doubts, effort: Effort) -> str | None:
+def _plateau(state: State) -> float | None:
+    """The chains' log-likelihood, if they are apart and yet it is the same for all."""
+    walkers, surveyed = state[Walkers], state[Explored].survey.plateau()
+    levels = walkers.values().log_likelihood
+    if surveyed is not None:
+        return surveyed if levels.max() <= surveyed + 1e-7 * abs(surveyed) else None
+    is_level = not np.ptp(levels) and len(np.unique(walkers.x[:, 0, 0])) > 2
+    return float(levels[0]) if is_level and levels[0] < _FAILURE_CODE else None
+
+
+def _lasting_warning(doubts: Doubts, plateau: float | None) -> str | None:
     """One that more draws cannot lift."""
-    if effort.plateau < tuning.SENTINEL and effort.draws:
+    if plateau is not None and plateau < tuning.SENTINEL:
         return (
-            f"The log-likelihood was {effort.plateau:g} at all {effort.draws:,} points tried, so "
-            "the draws only show the priors. If that value stands for a failure, narrow the "
-            "priors or give starts with --initial."
+            f"The log-likelihood was {plateau:g} at all points tried, or lower, so the draws only "
+            "show the priors. If that value stands for a failure, narrow the priors, or give "
+            "starts with --initial at which the model works."
         )
     if doubts.improper:
         return (

@@ -14,7 +14,7 @@ from mcmc_mpi.samplers import tuning
 from mcmc_mpi.samplers.adaptation import profiles
 from mcmc_mpi.samplers.adaptation.ascent import Summit, ascend, checked, side_by_side
 from mcmc_mpi.samplers.adaptation.summits import Nearness, Summits
-from mcmc_mpi.samplers.adaptation.survey import Ground, Survey
+from mcmc_mpi.samplers.adaptation.survey import Choice, Ground, Survey
 from mcmc_mpi.samplers.contract import Evaluate, Problem, Values
 from mcmc_mpi.samplers.density import unbounded
 from mcmc_mpi.samplers.density.fences import set_fences
@@ -36,7 +36,6 @@ class Effort(Record):
     tops: int  # All that were distinct, however low.
     ends: int  # The same, with those where climbs were stuck.
     last_find: int  # The calls after which the last of several round, heavy peaks was found.
-    plateau: float  # The only log-likelihood seen so far, or NaN.
 
 
 class Explored(NamedTuple):
@@ -62,15 +61,13 @@ class Explorer:
         for own, new in zip(self.ground, (space, first.means[0], first.spreads()), strict=True):
             own[:] = new
         set_fences(self.ground.space, self._problem.priors)
-        self.effort.plateau = values.log_likelihood[0]
         once = np.sort(np.unique(x, axis=0, return_index=True)[1])
-        self._store(x[once], Values(*(column[once] for column in values)))
+        self._survey.store(x[once], Values(*(column[once] for column in values)))
 
     def wave(self, evaluate: Evaluate) -> bool:
         """The next draws and climbs of warm-up. True when they are enough."""
-        effort, least = self.effort, 2 if self._is_wide else 1
-        wanted = self._climbs_wanted() - effort.climbs
-        count = max(least, min(wanted, 2 * effort.climbs, _MOST_AT_ONCE))
+        effort, wanted = self.effort, self._climbs_wanted() - self.effort.climbs
+        count = max(1 + self._is_wide, min(wanted, 2 * effort.climbs, _MOST_AT_ONCE))
         if not self._problem.has_initial:
             if not effort.draws:
                 self._draw(tuning.FIRST_DRAWS(self._d), evaluate)
@@ -81,19 +78,21 @@ class Explorer:
                 self._draw(max(spare, count * self._draws_a_climb()), evaluate)
             if self._is_on_a_plateau():
                 return False
-        has_climbed = self._climb_from_survey(count, evaluate)
-        has_enough = self._is_spent() or effort.climbs >= self._climbs_wanted()
-        return not has_climbed or (
-            has_enough and not (effort.last_find and effort.calls < self._least_calls())
-        )
+        is_thorough = self._is_wide and not self._problem.has_initial
+        if not self._climb_from_survey(
+            count, evaluate, Choice.ANY if is_thorough else Choice.UNEXPLAINED
+        ):
+            return True
+        is_early = effort.last_find and effort.calls < self._least_calls()
+        return not is_early and (self._is_spent() or effort.climbs >= self._climbs_wanted())
 
     def go_on(self, calls: float, evaluate: Evaluate) -> None:
         """For about so many calls. A point that stands out gets its climb even beyond them."""
         effort, end = self.effort, self.effort.calls + calls
         while not self._problem.has_initial and (left := end - effort.calls) > tuning.DRAWS_A_CLIMB:
             self._draw(left / 2 if left > 2 * self._climb_cost() else left, evaluate)
-            count = int(min((end - effort.calls) / self._climb_cost(), _LATER_AT_ONCE))
-            self._climb_from_survey(max(1, count), evaluate, only_odd=count < 1)
+            count = int(np.clip((end - effort.calls) / self._climb_cost(), 0, _LATER_AT_ONCE))
+            self._climb_from_survey(max(1, count), evaluate, Choice.ANY if count else Choice.ODD)
 
     def heavy(self) -> list[Summit]:
         """The peaks that may hold a share of the mass."""
@@ -156,58 +155,50 @@ class Explorer:
         # Cheap climbs that end apart show rough ground, and dear ones a ridge or a funnel.
         is_cheap = self._climb_cost() < tuning.CHEAP_CLIMB(self._d)
         tops = int(self.effort.ends if is_cheap else self.effort.tops)
-        return (
-            max(tuning.FEWEST_CLIMBS, tuning.CLIMBS_A_PEAK * (tops - 1) + 1) if self._is_wide else 1
-        )
+        if not self._is_wide:  # Climbs are dear there, and go only where a normal does not explain.
+            return 2 * len(self.heavy())
+        return max(tuning.FEWEST_CLIMBS, tuning.CLIMBS_A_PEAK * (tops - 1) + 1)
 
     def _is_spent(self) -> bool:
         return bool(self.effort.calls > tuning.SEARCH_CALLS(self._d))
 
     def _is_on_a_plateau(self) -> bool:
         """With no way up so far, and not yet enough draws to give up finding one."""
-        plateau = float(self.effort.plateau)
-        enough = tuning.PLATEAU_DRAWS[plateau < tuning.SENTINEL]
-        return not math.isnan(plateau) and self.effort.draws < enough
+        plateau = self._survey.plateau()
+        return (
+            plateau is not None
+            and self.effort.draws < tuning.PLATEAU_DRAWS[plateau < tuning.SENTINEL]
+        )
 
     def _draw(self, count: float, evaluate: Evaluate) -> None:
-        priors, peaks, count = (
-            self._problem.priors,
-            self.peaks.all(),
-            min(count, len(self._survey.x)),
-        )
+        priors, peaks = self._problem.priors, self.peaks.all()
+        count = min(count, len(self._survey.x))
         near = int(_NEAR_SHARE * count) if peaks else 0
         half = math.ceil((count - near) / 2)
         x = self.ground.draws(priors, half, self._generator)
         if near:
             x = np.vstack([x, self.ground.around(priors, peaks[0], near, self._generator)])
-        self._store(x, evaluate(x), near)
+        self._survey.store(x, evaluate(x), near)
         self.effort.draws += len(x)
         self.effort.plain_draws += half
         self.effort.calls += len(x)
 
-    def _store(self, x: Floats, values: Values, near: int = 0) -> None:
-        levels = values.log_likelihood
-        if (levels[np.isfinite(levels)] != self.effort.plateau).any():
-            self.effort.plateau = math.nan
-        self._survey.store(x, values, near)
-
-    def _climb_from_survey(self, count: int, evaluate: Evaluate, *, only_odd: bool = False) -> bool:
+    def _climb_from_survey(self, count: int, evaluate: Evaluate, choice: Choice) -> bool:
         """False if no point was left to start from."""
-        taken = self._survey.take(self.ground.space, self.peaks.all(), count, only_odd=only_odd)
-        basis = np.diag(_FIRST_BASIS * self.ground.spreads)
+        effort, basis = self.effort, np.diag(_FIRST_BASIS * self.ground.spreads)
+        taken = self._survey.take(self.ground.space, self.peaks.all(), count, choice)
         new = self._climb([Summit(*one, basis) for one in taken], evaluate)
-        self.effort.tops += sum(one.is_top for one in new)
-        self.effort.ends += len(new)
-        self.effort.climbs += len(taken)
-        # The tops of a curved ridge are many too, but fall away from their own normals.
-        if len(heavy := self.heavy()) > 1 and (
-            new := [one for one in new if one.is_top and one.log_mass >= heavy[-1].log_mass]
-        ):
+        effort.climbs, effort.ends = effort.climbs + len(taken), effort.ends + len(new)
+        tops, heavy = [one for one in new if one.is_top], self.heavy()
+        effort.tops += len(tops)
+        if len(heavy) > 1:
+            # The tops of a curved ridge are many too, but fall away from their own normals.
+            tops = [one for one in tops if one.log_mass >= heavy[-1].log_mass]
             found = side_by_side(
-                [*map(checked, new)], functools.partial(self._heights_at, evaluate)
+                [*map(checked, tops)], functools.partial(self._heights_at, evaluate)
             )
-            if any(np.array_equal(a.basis, b.basis) for a, b in zip(new, found, strict=True)):
-                self.effort.last_find = self.effort.calls
+            if any(np.array_equal(a.basis, b.basis) for a, b in zip(tops, found, strict=True)):
+                effort.last_find = effort.calls
         return bool(taken)
 
     def _climb(self, starts: list[Summit], evaluate: Evaluate) -> list[Summit]:

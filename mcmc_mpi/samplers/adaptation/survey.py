@@ -1,5 +1,6 @@
 """Points all over the priors, and which of them a climb should start from."""
 
+import enum
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -20,7 +21,17 @@ _NEAREST = 4.0  # Others lie around a peak, from so many of its widths outwards,
 _FARTHEST = 30.0  # and up to so many where a prior has no scale.
 _TIES = 4  # So many equal values are a plateau.
 _FAIR, _ABYSS = 0.2, 20.0  # The best share of the points, and a multiple of its range.
+_FAILURE_CODE = -1e9
+_SHALLOW = 0.45  # Of a squared distance. A normal drops by half.
 _ODD = 8.0  # Robust standard deviations above the trend.
+
+
+class Choice(enum.Enum):
+    """Of the points that are worth a climb."""
+
+    ANY = enum.auto()
+    UNEXPLAINED = enum.auto()  # Clearly higher than the known peaks' normals.
+    ODD = enum.auto()  # Far above the trend, or above a peak.
 
 
 class Ground(NamedTuple):
@@ -79,25 +90,36 @@ class Survey(NamedTuple):
         kept = np.lexsort((_is_tied(spots.log_likelihood), ~spots.is_stored))[: len(self.x)]
         self.x[:], self.spots[:] = np.vstack([x, self.x])[kept], spots[kept]
 
+    def plateau(self) -> float | None:
+        """The highest log-likelihood, if it is one of many and no other shows a way up."""
+        levels = self.spots.log_likelihood[self.spots.is_stored]
+        is_tied = _is_tied(levels)
+        has_clue = (~is_tied & (levels > _FAILURE_CODE)).any()
+        return None if has_clue or not is_tied[levels.argmax()] else float(levels.max())
+
     def take(
-        self, space: Records, peaks: list[Summit], count: int, *, only_odd: bool = False
+        self, space: Records, peaks: list[Summit], count: int, choice: Choice
     ) -> list[tuple[Floats, float]]:
         """At most so many that have not been climbed from, each as its z and its height."""
         spots = self.spots[: self.spots.is_stored.sum()]
         z, log_jacobian = unbounded.to_unbounded(space, self.x[: len(spots)])
         heights = spots.log_prior + spots.log_likelihood + log_jacobian
-        sound = ~(_is_tied(spots.log_likelihood) | _is_abysmal(heights, ~spots.is_near))
+        sound = ~_is_tied(spots.log_likelihood)
+        sound &= ~_is_abysmal(heights, sound & ~spots.is_near)
         free, ranks = _preferably(~spots.is_climbed, sound), [-heights]
         if peaks and len(z):
             x, above = self.x[: len(z)], np.zeros(len(z))
             above[sound] = above_trend(space, x[sound], spots.log_likelihood[sound])
             distances, drops = _from_peaks(space, peaks, x, spots.log_prior + spots.log_likelihood)
-            free = _preferably(free, (drops < 0) | (distances > tuning.OUTSIDE(len(space))))
+            is_outside = (drops < 0) | (distances > tuning.OUTSIDE(len(space)))
+            free = _preferably(free, is_outside)
             # In turn: the highest for their distance, those most above the trend, and the highest.
             ranks = [drops / distances] + [-above] * bool(above.any())
             ranks.append(np.where(spots.is_near, np.inf, -heights))
-            if only_odd:
+            if choice == Choice.ODD:
                 free &= (above > _ODD) | (drops < 0)
+            elif choice == Choice.UNEXPLAINED:
+                free &= is_outside & (drops < _SHALLOW * distances)
         chosen = _in_turn(ranks, free, count)
         spots.is_climbed[chosen] = True
         return [(z[place], float(heights[place])) for place in chosen]
@@ -138,5 +160,8 @@ def _is_abysmal(heights: Floats, counted: Bools) -> Bools:
 
 
 def _is_tied(levels: Floats) -> Bools:
-    _, places, counts = np.unique(levels, return_inverse=True, return_counts=True)
+    """In single precision, since a model may add its own prior to a code such as -1e10."""
+    _, places, counts = np.unique(
+        levels.astype(np.float32), return_inverse=True, return_counts=True
+    )
     return np.asarray(counts[places] >= _TIES)
