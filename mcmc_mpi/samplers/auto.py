@@ -116,16 +116,14 @@ class Auto(MixtureSampler):
         done = f"The search for modes took {effort.draws:,} points and {effort.climbs:,} climbs."
         if self.problem.improper is not None:
             return f"{done} The priors have no limits, so a mode far from these could be missed."
-        # A region of this share escapes so many draws once in twenty runs.
-        tries = (
-            effort.plain_draws
-            if self.problem.dimensions <= tuning.FEW_DIMENSIONS
-            else effort.climbs
+        # A region of such a share escapes so many tries once in twenty runs.
+        drawn, climbed = (
+            -100 * math.expm1(math.log(0.05) / tries)
+            for tries in (effort.plain_draws, effort.climbs)
         )
-        share = 100 * -math.expm1(math.log(0.05) / tries)
         return (
-            f"{done} A mode could be missed if its basin holds under {share:.2g}% of the priors, "
-            "or if it shows in none of those points."
+            f"{done} A mode could be missed if its basin holds under {drawn:.2g}% of the priors, "
+            f"or under {climbed:.2g}% if its slopes do not stand out."
         ) + " A longer run searches wider." * (self.problem.warmup is None)
 
     def _add_evidence(self, found: Report, seen: Importance, *, doubtful: bool) -> None:

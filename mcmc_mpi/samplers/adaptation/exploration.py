@@ -123,7 +123,9 @@ class Explorer:
         hits = peaks.hits[peaks.height > peaks.height.max(initial=-math.inf) - _AS_HIGH].sum()
         climbs = self.effort.climbs
         is_rare = climbs >= tuning.RUGGED_CLIMBS and hits < tuning.AGREEING_SHARE * climbs
-        return bool(not hits or (self._is_spent() and is_rare))
+        # With many parameters, chains cannot make up for a climb that was stuck, as on a kink.
+        is_stuck = not (self._is_wide or peaks.is_top.any())
+        return bool(not hits or is_stuck or (self._is_spent() and is_rare))
 
     def trace(self, x: Floats, weights: Floats, level: float, evaluate: Evaluate) -> None:
         """Follow the profiles that leave these draws. Where one rises again, climb from there."""
@@ -178,7 +180,9 @@ class Explorer:
         x = self.ground.draws(priors, half, self._generator)
         if near:
             x = np.vstack([x, self.ground.around(priors, peaks[0], near, self._generator)])
-        self._survey.store(x, evaluate(x), near)
+            if self.effort.climbs <= 2:
+                x = np.vstack([x, self.ground.ends(priors, peaks[0])])
+        self._survey.store(x, evaluate(x), len(x) - 2 * half)
         self.effort.draws += len(x)
         self.effort.plain_draws += half
         self.effort.calls += len(x)

@@ -19,8 +19,11 @@ from mcmc_mpi.samplers.state import Record, Records
 _CENTRAL = 0.2, 0.8  # Some draws keep to so much of the priors' spread, where modes tend to be.
 _NEAREST = 4.0  # Others lie around a peak, from so many of its widths outwards,
 _FARTHEST = 30.0  # and up to so many where a prior has no scale.
+# A tail is light if its end, a normal's 6 sd, is under so many times as far out as its 3 sd.
+_END, _USUAL, _LIGHT = 1e-9, 1e-3, 2.2
 _TIES = 4  # So many equal values are a plateau.
 _FAIR, _ABYSS = 0.2, 20.0  # The best share of the points, and a multiple of its range.
+_LEAST_RANGE = 250.0  # Nats.
 _FAILURE_CODE = -1e9
 _SHALLOW = 0.45  # Of a squared distance. A normal drops by half.
 _ODD = 8.0  # Robust standard deviations above the trend.
@@ -64,6 +67,17 @@ class Ground(NamedTuple):
         noise = generator.normal(size=(count, len(units))) / np.hypot(1 / (heats * widths), 1.5)
         z = peak.z + noise @ axes.T * units
         return unbounded.from_unbounded(self.space, z, np.broadcast_to(peak.z, z.shape))[0]
+
+    def ends(self, priors: Priors, peak: Summit) -> Floats:
+        """x at the peak, with each parameter in turn far out in a light tail of its prior."""
+        x = unbounded.from_unbounded(self.space, peak.z[None], peak.z[None])[0]
+        marks = priors.marks(0.5, _END, 1 - _END, _USUAL, 1 - _USUAL)
+        reaches = np.abs(marks[1:] - marks[0])
+        is_open = np.isinf([priors.lower, priors.upper]) & (reaches[:2] < _LIGHT * reaches[2:])
+        sides, columns = np.nonzero(is_open)
+        x = np.repeat(x, len(sides), axis=0)
+        x[np.arange(len(x)), columns] = marks[1 + sides, columns]
+        return x
 
 
 class Spot(Record):
@@ -156,7 +170,7 @@ def _is_abysmal(heights: Floats, counted: Bools) -> Bools:
     if not counted.any():
         return counted
     fair = np.quantile(heights[counted], 1 - _FAIR)
-    return np.asarray(heights < fair - _ABYSS * (heights.max() - fair + 1))
+    return np.asarray(heights < fair - _ABYSS * (heights.max() - fair + _LEAST_RANGE))
 
 
 def _is_tied(levels: Floats) -> Bools:
