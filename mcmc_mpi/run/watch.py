@@ -77,13 +77,13 @@ class Watch:
             return
         if status.prospect is None:
             status.prospect, may_ask = Prospect(), True
-        if not warming_up:
-            status.prospect.phase = "starting to sample"
-        elif "round_end" not in status.position:
+        if "round_end" not in status.position:
             attempt = status.position["attempt"] or 1
             status.prospect.phase = "finding starts" + f", attempt {attempt}" * (attempt > 1)
         elif self._unasked is not None and may_ask:
             status.prospect, self._unasked = self._ask(self._unasked), None
+        if not warming_up:
+            status.prospect.phase = "starting to sample"
         self._forecast(status.prospect)
 
     def _ask(self, calls_then: int) -> Prospect:

@@ -75,8 +75,14 @@ class Auto(MixtureSampler):
             left += warm_up.explorer.calls_left()
         elif progress.phase == Phase.ANNEALING:
             left += pace.most_calls / 2
-        known = left if self.problem.warmup is None else None
-        return Outlook(_PHASES[progress.phase], known, float(pace.fitting.rate) or None, draws)
+        phase, known = _PHASES[progress.phase], left if self.problem.warmup is None else None
+        if progress.phase == Phase.SAMPLING:
+            known = 0
+        elif progress.phase == Phase.FITTING and not progress.searched:
+            phase = "taking a first look"
+        elif progress.visits and not warm_up.explorer.effort.climbs:
+            phase, known = "searching for a way up from a plateau", None
+        return Outlook(phase, known, float(pace.fitting.rate) or None, draws)
 
     @np.errstate(all="ignore")
     def report(self, state: State, kept_steps: float) -> Report:

@@ -193,7 +193,7 @@ class Sampler(ABC):
         """Change nothing. `kept_steps` is a chain's mean number of steps after warm-up, or 0."""
 
     def outlook(self, state: State) -> Outlook:
-        """On rank 0, in warm-up, after `start`. Change nothing.
+        """On rank 0, after `start` and until draws are kept. Change nothing.
 
         It is asked at most once for each `adapt`, and only if the answer is shown or saved.
         Without `calls_left`, the time left is forecast from `warmup`, where that is known.

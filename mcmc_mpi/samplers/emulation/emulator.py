@@ -81,10 +81,12 @@ class Products(dict[Monomial, Floats]):
         return self[monomial]
 
     def of(self, monomials: "Polynomial | list[Monomial]") -> Floats:
-        return np.reshape([self[one] for one in monomials], (-1, self.y.shape[1]))
+        return np.array([self[one] for one in monomials]).reshape(-1, self.y.shape[1])
 
     def sum(self, polynomial: Polynomial) -> Floats:
-        return np.asarray([*polynomial.values()] @ self.of(polynomial))
+        if len(polynomial) < 2:  # As most are, and stacking would take longer.
+            return polynomial.get(key := next(iter(polynomial), ()), 0.0) * self[key]
+        return np.asarray(np.array([*polynomial.values()]) @ self.of(polynomial))
 
 
 class Standardised:
