@@ -61,6 +61,7 @@ ENOUGH_DRAWS = Linear(100, 20)  # Independent ones, by which a good proposal has
 POOREST = 4  # The most by which a low rate multiplies those.
 USUAL_ESS = 4_000  # A round must save its own calls in a run of this length.
 MOST_FITTING_CALLS = Linear(16_000, 700)  # After these, more fitting has seldom helped.
+HOPELESS_ACCEPTANCE = 0.03  # Of independent draws, after all those calls.
 MOST_ROUNDS = 400  # Annealing across all the range of a float takes fewer.
 FIRST_KEPT_CALLS = 2_500  # Most short runs end sooner. Later kept rounds double.
 MOST_RELEARNINGS, MOST_WELCOMES = 3, 6  # For thin coverage, and in all, new peaks included.
@@ -74,6 +75,7 @@ LOST_MASS = 0.0015  # In a profile's beads, it too calls for another round.
 CALM_CALLS = Linear(400, 100)  # Without either, where the emulator is poor.
 NEARLY_NORMAL = 0.45  # Nats from a quadratic, within which no profiles are traced.
 NEW_GROUND, MOST_TRACES = 0.01, 8  # Beyond so much lost mass there may be more.
+MOST_TRACE_CALLS = 60_000  # With 20 parameters, each trace takes a third of these.
 
 # The search for peaks
 

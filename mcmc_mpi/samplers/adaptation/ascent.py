@@ -23,6 +23,7 @@ _LONGEST = 1.5  # Of a step, in the priors' spreads.
 _PATIENCE = 3, 24  # Iterations without a gain, and while the basis still grows.
 # Nats by which the mass must fall as the density rises, to show a funnel. The mass stays behind.
 _FUNNEL = Linear(8, 1)
+_FIRST_REACH, _FARTHEST = 10.0, 1e70
 _SPACINGS = 300
 _WALL = 1e150
 _SHRINKINGS = np.array([1, 0.5, 0.2, 0.05, 0.005, 1e-8])
@@ -72,24 +73,36 @@ def side_by_side(
 
 def ascend(
     start: Summit,
-    limits: Floats,
+    given_limits: Floats,
     most_calls: float,
     is_known: Callable[[Floats, float], bool],
     tolerance: float = 0.05,
 ) -> Asking[Summit]:
-    """No step exceeds the `limits` by much. It gives up once it `is_known` where it leads."""
+    """No step exceeds the limits by much. It gives up once it `is_known` where it leads.
+
+    An infinite limit grows from the start's own scale, with the way that the climb has come and
+    along vectors where little changes. Models overflow if they are called much further out.
+    """
     (z, height, basis, _), d = start, len(start.z)
     width, noise, calls, idle, seems_top = 1.0, 0.0, 0, 0, False
     last: tuple[Floats, Floats] | None = None  # The step and the slopes before it, in the basis.
     heaviest = start._replace(height=-math.inf)
+    first = np.where(np.isinf(given_limits), _FIRST_REACH * np.abs(basis).max(axis=1), given_limits)
+    limits = first
     for iteration in itertools.count(1):
         crossed = d <= _MOST_CROSSED and (seems_top or iteration % _crossing(d) == 0)
+        width = min(width, max(1, 1 / np.abs(basis / (2 * limits[:, None])).max()))
         # A difference must stay well above the spacing of floats, or rounding passes for curvature.
         width = max(width, _SPACINGS / np.abs(basis.T / np.spacing(np.abs(z))).max(axis=1).min())
         stencil = _stencil(d, crossed) * width
         heights = yield z, stencil @ basis.T
         seen = _differences(heights - height, d, width, abs(height))
         noise = (noise + seen.noise) / 2
+        quiet = np.abs(basis * seen.is_quiet * np.where(seen.is_flat, _GROWTH**4, _GROWTH)).max(
+            axis=1
+        )
+        reach = np.minimum(np.maximum(quiet, np.abs(z - start.z)), _FARTHEST)
+        limits = np.maximum(first, reach * np.isinf(given_limits))
         turn = _rounding(seen, last, np.abs(basis / (2 * limits[:, None])).max(axis=0))
         basis, slopes, stencil = basis @ turn.matrix, seen.slopes @ turn.matrix, stencil @ turn.back
         here, hope = Summit(z, height, basis), slopes @ slopes / 2
@@ -165,6 +178,7 @@ class Differences(NamedTuple):
     is_crossed: bool  # Whether more than its diagonal was measured.
     is_flat: Bools  # Nothing changes along that vector, so its scale may be wrong by any factor.
     is_drowned: Bools  # The same, but perhaps through rounding.
+    is_quiet: Bools  # The height changes by under a nat along it.
     noise: float
     steepest: float  # The curvature beyond which a difference has rather met a cliff.
 
@@ -190,6 +204,7 @@ def _differences(rises: Floats, d: int, width: float, size: float) -> Difference
         len(across) > 0,
         is_flat,
         is_drowned,
+        change < width,
         noise,
         1e4 * max(1, size),
     )

@@ -127,8 +127,8 @@ class Explorer:
         is_stuck = not (self._is_wide or peaks.is_top.any())
         return bool(not hits or is_stuck or (self._is_spent() and is_rare))
 
-    def trace(self, x: Floats, weights: Floats, level: float, evaluate: Evaluate) -> None:
-        """Follow the profiles that leave these draws. Where one rises again, climb from there."""
+    def trace(self, x: Floats, weights: Floats, level: float, evaluate: Evaluate) -> int:
+        """Follow the profiles from these draws, and climb where one rises. Gives its calls."""
         calls = self.effort.calls
         edges = profiles.edges(unbounded.to_unbounded(self.ground.space, x)[0], weights)
         heights_at = functools.partial(self._heights_at, evaluate)
@@ -136,7 +136,9 @@ class Explorer:
         for bead in (bead for string in strings for bead in string):
             self.beads.enter(bead, slack=0)
         self._climb([hump for string in strings if (hump := profiles.hump(string))], evaluate)
-        self.effort.calls = calls  # They say nothing of what a climb from afar costs.
+        # They say nothing of what a climb from afar costs.
+        spent, self.effort.calls = self.effort.calls - calls, calls
+        return spent
 
     def climb_from(self, x: Floats, log_density: float, others: Floats, evaluate: Evaluate) -> None:
         """From a point that the chains came upon, among (n, d) others that give its scale."""
@@ -226,5 +228,7 @@ class Explorer:
     def _limits(self) -> Floats:
         """Of a climb's steps."""
         priors, (space, _, spreads) = self._problem.priors, self.ground
-        plain = np.where(priors.proper, priors.widths(), 1e60)
+        if self._problem.has_initial:  # The user may know that the model fails further out.
+            return np.full(self._d, math.inf)
+        plain = np.where(priors.proper, priors.widths(), math.inf)
         return np.where(space.kind == unbounded.IDENTITY, plain, np.maximum(spreads, 1))

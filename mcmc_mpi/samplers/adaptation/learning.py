@@ -15,7 +15,7 @@ from mcmc_mpi.samplers.density.blend import around_normal, best_blend
 from mcmc_mpi.samplers.density.fitting import Sample, defended, fit, most_components
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.tables import Proposals, Tables
-from mcmc_mpi.samplers.density.unbounded import IDENTITY, has_edges, to_unbounded
+from mcmc_mpi.samplers.density.unbounded import ABOVE, IDENTITY, has_edges, to_unbounded
 from mcmc_mpi.samplers.density.warp import Warp
 from mcmc_mpi.samplers.emulation.contest import Draws, Entry
 from mcmc_mpi.samplers.emulation.emulator import Emulator
@@ -158,14 +158,17 @@ class Learner:
         """Change `space`, and carry the mixture over.
 
         Maps that make each parameter normal suit a mixture. But a ridge may be simplest in the
-        user's own units, and a funnel in logarithms, so for emulators these take turns.
+        user's own units, and a funnel or a product in logarithms, so these take turns.
         """
-        turn = self._memory.rounds.last % 3 if has_team else 1
-        if turn == 1:
+        turn = self._memory.rounds.last % 8 if has_team else 1
+        if turn in (1, 4):
             return maps.remap(space, seen.x, weights, mixture)
         space.kind = self._ground.space.kind
-        if turn == 0:
-            space.kind[np.isfinite(space.upper - space.lower) & ~has_edges(space)] = IDENTITY
+        is_boxed = np.isfinite(space.upper - space.lower) & ~has_edges(space)
+        if turn in (2, 5, 7):
+            space.kind[is_boxed & (space.lower >= 0)] = ABOVE
+        elif turn in (3, 6):
+            space.kind[is_boxed] = IDENTITY
         return maps.carried(mixture, self._space, space)
 
     def _select(
@@ -177,7 +180,7 @@ class Learner:
         mixture: Mixture,
         holders: Team,
     ) -> Team:
-        if not self._warps:
+        if not (self._warps and len(calls.x)):
             return holders
         rounds, (z, log_jacobian) = self._memory.rounds, to_unbounded(space, calls.x)
         heights = calls.log_target(1) + log_jacobian

@@ -31,7 +31,7 @@ class Pace:
         self._problem, self._d, self._ratios = problem, problem.dimensions, state[Tracks].ratios
         self.fitting, self.scores = state[Fitting], total_scores(state)[0]
         self.calls = float(self.scores.tried.sum())
-        self._acceptance = float(self.scores.accepted[0] / max(1, self.scores.tried[0]))
+        self.acceptance = float(self.scores.accepted[0] / max(1, self.scores.tried[0]))
         self._is_small = self._d <= tuning.FEW_DIMENSIONS
         # Values fix an emulator, so the draws that it needs stop growing with the parameters.
         self._size = self._d if self._d > MOST_WARPED else min(self._d, tuning.FEW_DIMENSIONS)
@@ -39,19 +39,19 @@ class Pace:
 
     def _rate(self) -> float:
         """Independent draws a call."""
-        if self._is_small and self._acceptance > _FAIR_ACCEPTANCE:
+        if self._is_small and self.acceptance > _FAIR_ACCEPTANCE:
             # Far less noisy, and the same on heavy tails and modes.
             seen = importance(self._ratios[:, 0])
-            return max(1e-9, min(draws_a_step(self._acceptance), seen.effective / seen.drawn))
+            return max(1e-9, min(draws_a_step(self.acceptance), seen.effective / seen.drawn))
         return draws_a_step(self.scores.progress.sum() / self.calls)
 
     def shares(self, *, learning: bool) -> Floats:
         """Of the moves. Uneven ratios make chains stick, which mean progress does not show."""
         evenness = 1.0
-        if self._is_small and self._acceptance > _FAIR_ACCEPTANCE:
-            evenness = self._rate() / draws_a_step(self._acceptance)
+        if self._is_small and self.acceptance > _FAIR_ACCEPTANCE:
+            evenness = self._rate() / draws_a_step(self.acceptance)
         elif not (self._is_small or learning):  # No round there shows the worst ratios.
-            evenness = self._acceptance
+            evenness = self.acceptance
         return share_by_progress(self.scores, learning=learning, evenness=evenness)
 
     def start_again(self) -> None:

@@ -27,6 +27,7 @@ from mcmc_mpi.samplers.density import maps
 from mcmc_mpi.samplers.density.fences import set_fences
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.unbounded import to_unbounded
+from mcmc_mpi.samplers.density.warp import MOST_WARPED
 from mcmc_mpi.samplers.engine import begin_round, chains_lift, held_trail
 from mcmc_mpi.samplers.state import Record, State
 from mcmc_mpi.samplers.tracks import Recipe
@@ -46,8 +47,10 @@ class Progress(Record):
     visits: int
     searched: bool  # Whether warm-up's own search is over.
     search_calls: float  # That had been made when the kept rounds began.
+    annealed: bool
     probes: int  # Climbs from where chains were stuck.
     traces: int  # Of profiles,
+    trace_calls: int  # their calls,
     traced: bool  # and whether those are enough.
 
 
@@ -55,6 +58,7 @@ class Doubts(Record):
     hurried: bool  # --warmup cut the search or the cooling short.
     improper: bool
     missed_mode: bool
+    unreached: float  # The share of the mass that profiles found and the fits leave out.
 
 
 class WarmUp:
@@ -114,7 +118,7 @@ class WarmUp:
     def _welcome(self, evaluate: Evaluate) -> bool:
         if summits := self._news() or self.newcomers.overlooked():
             self.newcomers.welcome(summits, evaluate)
-            self.progress.traced &= self.progress.traces >= tuning.MOST_TRACES
+            self.progress.traced &= not self._may_trace_again()
             self.pace.start_again()
             self.recipe.shares[0] = shares.first_shares(0.015)
         return bool(summits)
@@ -128,7 +132,7 @@ class WarmUp:
         (self.recipe.space[:], centre, spreads), self.beta = self.explorer.ground, 0.0
         self.learner.begin_with(Mixture.single(centre, np.diag(spreads), 10 + 2 * self.d))
         self.recipe.shares[0] = shares.first_shares(0.02)
-        self.explorer.peaks.listings.is_new = True
+        self.explorer.peaks.listings.is_new = self.progress.annealed = True
         self.pace.start_again()
         self.pace.next_calls *= 3
         return Phase.ANNEALING
@@ -158,14 +162,28 @@ class WarmUp:
             is_calm &= self.newcomers.lost_mass() < tuning.LOST_MASS
             settled = self.pace.has_settled(is_calm=is_calm, doubt=self.learner.doubt)
         rescue(self.walkers, self.generator, lift=chains_lift(self.state))
-        self._refit()
+        # Without an emulator, a fit to draws would only blur a peak's normal that serves well.
+        if self.d > MOST_WARPED and self.pace.acceptance > tuning.GOOD_RATE:
+            settled = not self.memory.has_drifted
+        else:
+            self._refit()
         if not progress.searched:
             return Phase.SEARCHING
+        if settled and self._is_stranded():
+            return self._start_annealing()
         is_due = (settled or self.pace.has_a_shape) and not progress.traced
         has_found = is_due and self._trace(evaluate)
         if self._welcome(evaluate) or has_found or self.problem.warmup is not None:
             return Phase.FITTING
         return Phase.SAMPLING if settled else Phase.FITTING
+
+    def _is_stranded(self) -> bool:
+        """Around climbs that were stuck, in a proposal whose thin directions have not widened."""
+        problem, has_top = self.problem, self.explorer.peaks.listings.is_top.any()
+        may_anneal = problem.warmup is None and not (problem.has_initial or self.progress.annealed)
+        return bool(
+            may_anneal and not has_top and self.pace.acceptance < tuning.HOPELESS_ACCEPTANCE
+        )
 
     def _thin_share(self, evaluate: Evaluate) -> float:
         """Of the last round's mass, where the proposal is thin. A mode may begin at the worst."""
@@ -191,12 +209,18 @@ class WarmUp:
         if self.d > tuning.FEW_DIMENSIONS or not error > tuning.NEARLY_NORMAL or self._is_short():
             return False
         self.explorer.beads.keep_only(newcomers.lost_beads())
-        self.explorer.trace(seen.x, weights, self.memory.rounds.level, evaluate)
+        progress.trace_calls += self.explorer.trace(
+            seen.x, weights, self.memory.rounds.level, evaluate
+        )
         progress.traces, lost = progress.traces + 1, newcomers.lost_mass()
-        if lost > tuning.NEW_GROUND and progress.traces < tuning.MOST_TRACES:
+        if lost > tuning.NEW_GROUND and self._may_trace_again():
             progress.traced = False
             self.pace.start_again()
         return lost > tuning.LOST_MASS
+
+    def _may_trace_again(self) -> bool:
+        traces, calls = self.progress.traces, self.progress.trace_calls
+        return bool(traces < tuning.MOST_TRACES and calls < tuning.MOST_TRACE_CALLS)
 
     def _is_short(self) -> bool:
         """Whether a given --warmup has too few steps left to learn from what a trace would find."""
@@ -225,6 +249,7 @@ class WarmUp:
         space, found = self.recipe.space, self.pace.shares(learning=False)
         self.recipe.shares[0], self.progress.search_calls = found, self.explorer.effort.calls
         self.recipe.span.block = shares.block_length(self.pace.scores, found, self.problem.chains)
+        self.doubts.unreached = self.newcomers.lost_mass()
         self.state[EdgeCheck].look(self.problem, held_trail(self.state, 0).x, evaluate)
         free = np.isinf(space.lower) & np.isinf(space.upper) & ~self.problem.priors.proper
         if free.any() and self.memory.rounds.oldest <= self.memory.rounds.last:

@@ -264,7 +264,8 @@ def _invert(space: Records, points: Floats, log_jacobian: Floats) -> None:
                 points[i, j] = root if kind == ROOT_ABOVE else -root
                 log_jacobian[i] += math.log(3.0 * root * root)
                 continue
-            gap = x - lower if x - lower < upper - x else upper - x
+            is_above = kind == ABOVE or (kind == PROBIT and x - lower < upper - x)
+            gap = x - lower if is_above else upper - x
             if kind != PROBIT:
                 points[i, j] = math.log(gap)
                 log_jacobian[i] += points[i, j]

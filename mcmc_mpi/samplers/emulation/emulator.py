@@ -81,7 +81,7 @@ class Products(dict[Monomial, Floats]):
         return self[monomial]
 
     def of(self, monomials: "Polynomial | list[Monomial]") -> Floats:
-        return np.array([self[one] for one in monomials]).reshape(-1, self.y.shape[1])
+        return np.array([self[one] for one in monomials]).reshape(len(monomials), self.y.shape[1])
 
     def sum(self, polynomial: Polynomial) -> Floats:
         if len(polynomial) < 2:  # As most are, and stacking would take longer.
