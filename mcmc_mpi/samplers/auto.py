@@ -102,7 +102,7 @@ class Auto(MixtureSampler):
         if math.isfinite(coverage.tail_shape):
             found.statistics["importance_tail_shape"] = coverage.tail_shape
         lasting = _lasting_warning(doubts, _plateau(state))
-        warning = lasting or _passing_warning(coverage)
+        warning = lasting or _passing_warning(coverage, doubts)
         found.hopeless, found.warnings = bool(lasting), [warning] if warning else []
         state[EdgeCheck].warn(self.problem, found)
         if hurried := bool(doubts.hurried or self.problem.warmup == 0):
@@ -176,7 +176,12 @@ def _lasting_warning(doubts: Doubts, plateau: float | None) -> str | None:
     return None
 
 
-def _passing_warning(coverage: Coverage) -> str | None:
+def _passing_warning(coverage: Coverage, doubts: Doubts) -> str | None:
+    if doubts.unreached > tuning.UNREACHED:
+        return (
+            "A ridge or a tail goes on beyond what the proposal has learned, so the draws may cut "
+            f"it short. {_ADVICE}"
+        )
     if coverage.has_stalled:
         return (
             f"A chain hardly moved for {coverage.longest_wait:,.0f} steps, so the proposal covers "

@@ -75,6 +75,7 @@ LOST_MASS = 0.0015  # In a profile's beads, it too calls for another round.
 CALM_CALLS = Linear(400, 100)  # Without either, where the emulator is poor.
 NEARLY_NORMAL = 0.45  # Nats from a quadratic, within which no profiles are traced.
 NEW_GROUND, MOST_TRACES = 0.01, 8  # Beyond so much lost mass there may be more.
+UNREACHED = 0.03  # So much, as warm-up ends, bars convergence.
 MOST_TRACE_CALLS = 60_000  # With 20 parameters, each trace takes a third of these.
 
 # The search for peaks

@@ -67,7 +67,8 @@ class Explorer:
     def wave(self, evaluate: Evaluate) -> bool:
         """The next draws and climbs of warm-up. True when they are enough."""
         effort, wanted = self.effort, self._climbs_wanted() - self.effort.climbs
-        count = max(1 + self._is_wide, min(wanted, 2 * effort.climbs, _MOST_AT_ONCE))
+        affordable = math.ceil((tuning.SEARCH_CALLS(self._d) - effort.calls) / self._climb_cost())
+        count = max(1 + self._is_wide, min(wanted, affordable, 2 * effort.climbs, _MOST_AT_ONCE))
         if not self._problem.has_initial:
             if not effort.draws:
                 self._draw(tuning.FIRST_DRAWS(self._d), evaluate)
@@ -197,8 +198,8 @@ class Explorer:
         effort.climbs, effort.ends = effort.climbs + len(taken), effort.ends + len(new)
         tops, heavy = [one for one in new if one.is_top], self.heavy()
         effort.tops += len(tops)
-        if len(heavy) > 1:
-            # The tops of a curved ridge are many too, but fall away from their own normals.
+        # A curved ridge has many tops too, but they are dear and fall away from their normals.
+        if len(heavy) > 1 and self._climb_cost() < 2 * tuning.CHEAP_CLIMB(self._d):
             tops = [one for one in tops if one.log_mass >= heavy[-1].log_mass]
             found = side_by_side(
                 [*map(checked, tops)], functools.partial(self._heights_at, evaluate)

@@ -17,6 +17,7 @@ from mcmc_mpi.samplers.density.maps import carried
 from mcmc_mpi.samplers.state import Record, Records
 
 _CENTRAL = 0.2, 0.8  # Some draws keep to so much of the priors' spread, where modes tend to be.
+_IMPROPER_REACH = 3.0  # Spreads. No prior says that the model works further out.
 _NEAREST = 4.0  # Others lie around a peak, from so many of its widths outwards,
 _FARTHEST = 30.0  # and up to so many where a prior has no scale.
 # A tail is light if its end, a normal's 6 sd, is under so many times as far out as its 3 sd.
@@ -51,7 +52,7 @@ class Ground(NamedTuple):
         shares = (strata + generator.uniform(1e-3, 1 - 1e-3, strata.shape)) / half
         logits = np.log(shares / (1 - shares)).reshape(len(priors), -1).T
         logits[half:] *= generator.uniform(*_CENTRAL, (half, 1))
-        z = self.centre + self.spreads * logits
+        z = self.centre + self.spreads * np.clip(logits, -_IMPROPER_REACH, _IMPROPER_REACH)
         improper = unbounded.from_unbounded(self.space, z, z)[0]
         return np.where(priors.proper, priors.quantiles(1 / (1 + np.exp(-logits))), improper)
 

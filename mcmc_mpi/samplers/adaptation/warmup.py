@@ -171,8 +171,8 @@ class WarmUp:
             return Phase.SEARCHING
         if settled and self._is_stranded():
             return self._start_annealing()
-        is_due = (settled or self.pace.has_a_shape) and not progress.traced
-        has_found = is_due and self._trace(evaluate)
+        is_ready = self.pace.has_a_shape and self.newcomers.lost_mass() < tuning.NEW_GROUND
+        has_found = (settled or is_ready) and not progress.traced and self._trace(evaluate)
         if self._welcome(evaluate) or has_found or self.problem.warmup is not None:
             return Phase.FITTING
         return Phase.SAMPLING if settled else Phase.FITTING
@@ -213,7 +213,8 @@ class WarmUp:
             seen.x, weights, self.memory.rounds.level, evaluate
         )
         progress.traces, lost = progress.traces + 1, newcomers.lost_mass()
-        if lost > tuning.NEW_GROUND and self._may_trace_again():
+        # Beads overstate a little, so each further trace needs more to go on.
+        if lost > tuning.NEW_GROUND * progress.traces and self._may_trace_again():
             progress.traced = False
             self.pace.start_again()
         return lost > tuning.LOST_MASS
@@ -263,7 +264,7 @@ class WarmUp:
         due = tuning.SEARCH_SHARE * min(calls, math.sqrt(tuning.FULL_SHARE_CALLS * calls))
         self.explorer.go_on(due + self.progress.search_calls - self.explorer.effort.calls, evaluate)
         is_thin = self._thin_share(evaluate) > tuning.THIN_SHARE or Coverage.of(self.state).is_thin
-        is_thin |= self.memory.has_drifted
+        is_thin |= self.memory.has_drifted or self.doubts.unreached > tuning.UNREACHED
         if fitting.relearnings < tuning.MOST_WELCOMES and self._welcome(evaluate):
             fitting.relearnings += 1
             return Phase.FITTING
