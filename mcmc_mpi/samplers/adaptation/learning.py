@@ -15,7 +15,7 @@ from mcmc_mpi.samplers.density.blend import around_normal, best_blend
 from mcmc_mpi.samplers.density.fitting import Sample, defended, fit, most_components
 from mcmc_mpi.samplers.density.mixture import Mixture
 from mcmc_mpi.samplers.density.tables import Proposals, Tables
-from mcmc_mpi.samplers.density.unbounded import ABOVE, IDENTITY, has_edges, to_unbounded
+from mcmc_mpi.samplers.density.unbounded import IDENTITY, SINH, has_edges, to_unbounded
 from mcmc_mpi.samplers.density.warp import Warp
 from mcmc_mpi.samplers.emulation.contest import Draws, Entry
 from mcmc_mpi.samplers.emulation.emulator import Emulator
@@ -164,11 +164,10 @@ class Learner:
         if turn in (1, 4):
             return maps.remap(space, seen.x, weights, mixture)
         space.kind = self._ground.space.kind
-        is_boxed = np.isfinite(space.upper - space.lower) & ~has_edges(space)
         if turn in (2, 5, 7):
-            space.kind[is_boxed & (space.lower >= 0)] = ABOVE
+            maps.take_logarithms(space, seen.x, weights, self._space.kind != SINH)
         elif turn in (3, 6):
-            space.kind[is_boxed] = IDENTITY
+            space.kind[np.isfinite(space.upper - space.lower) & ~has_edges(space)] = IDENTITY
         return maps.carried(mixture, self._space, space)
 
     def _select(

@@ -93,12 +93,12 @@ class Newcomers:
         if len(chains):
             self._send(chains, peaks, evaluate)
 
-    def lost_beads(self) -> list[Summit]:
-        return self.uncovered(self._explorer.beads.all())
+    def lost_beads(self, thin: float = tuning.THIN) -> list[Summit]:
+        return self.uncovered(self._explorer.beads.all(), thin)
 
-    def lost_mass(self) -> float:
+    def lost_mass(self, thin: float = tuning.THIN) -> float:
         """Of those beads, as a rough share of all."""
-        masses = [one.log_mass - self._rounds.level for one in self.lost_beads()]
+        masses = [one.log_mass - self._rounds.level for one in self.lost_beads(thin)]
         return float(np.exp(masses).sum())
 
     def lost(self, *, learning: bool) -> tuple[Mixture, float] | None:

@@ -250,7 +250,7 @@ class WarmUp:
         space, found = self.recipe.space, self.pace.shares(learning=False)
         self.recipe.shares[0], self.progress.search_calls = found, self.explorer.effort.calls
         self.recipe.span.block = shares.block_length(self.pace.scores, found, self.problem.chains)
-        self.doubts.unreached = self.newcomers.lost_mass()
+        self.doubts.unreached = self.newcomers.lost_mass(tuning.MISSED)
         self.state[EdgeCheck].look(self.problem, held_trail(self.state, 0).x, evaluate)
         free = np.isinf(space.lower) & np.isinf(space.upper) & ~self.problem.priors.proper
         if free.any() and self.memory.rounds.oldest <= self.memory.rounds.last:

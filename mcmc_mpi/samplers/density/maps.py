@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mcmc_mpi.arrays import Floats
+from mcmc_mpi.arrays import Bools, Floats
 from mcmc_mpi.samplers.contract import Problem
 from mcmc_mpi.samplers.density import unbounded
 from mcmc_mpi.samplers.density.mixture import Mixture
@@ -61,6 +61,18 @@ def remap(space: Records, x: Floats, weights: Floats, mixture: Mixture) -> Mixtu
         factors[:, :, j] *= sign
         space[j] = better[0]
     return mixture._replace(means=means, factors=factors)
+
+
+def take_logarithms(space: Records, x: Floats, weights: Floats, which: Bools) -> None:
+    """Change `space` for those parameters that cannot be negative, or whose draws shun zero."""
+    which = which & ~unbounded.has_edges(space)
+    nearest, near = np.quantile(
+        np.abs(x), [1e-3, 0.02], axis=0, weights=weights, method="inverted_cdf"
+    )
+    space.kind[which & (space.lower >= 0)] = unbounded.ABOVE
+    signed = which & (space.lower < 0) & (space.upper > 0) & (near < 2 * nearest)
+    space.kind[signed], space.sinh_centre[signed] = unbounded.SINH, 0
+    space.sinh_scale[signed] = nearest[signed] / 30
 
 
 def carried(mixture: Mixture, old: Records, new: Records) -> Mixture:
