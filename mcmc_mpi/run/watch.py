@@ -80,7 +80,7 @@ class Watch:
         if "round_end" not in status.position:
             attempt = status.position["attempt"] or 1
             status.prospect.phase = "finding starts" + f", attempt {attempt}" * (attempt > 1)
-        elif self._unasked is not None and may_ask:
+        elif self._unasked is not None and may_ask and (warming_up or status.prospect.marginals):
             status.prospect, self._unasked = self._ask(self._unasked), None
         if not warming_up:
             status.prospect.phase = "starting to sample"

@@ -88,7 +88,7 @@ def test_the_sampler_is_asked_only_for_what_is_shown(monkeypatch, capsys):
     monkeypatch.setattr("mcmc_mpi.run.progress._FIRST_LINE", 0)
     monkeypatch.setattr("mcmc_mpi.run.watch._PATIENCE", 0)
     assert_same_run(quiet, mm.sample(MODEL, draws=3, **OPTIONS | {"quiet": False}))
-    assert [one.phase for one in asked] == ["visit 0", "visit 1", "visit 2", "visit 2", "visit 3"]
+    assert [one.phase for one in asked] == [f"visit {visit}" for visit in (0, 1, 2, 2, 3, 4)]
     text = capsys.readouterr().err
     assert re.search(rf"visit 0: {4 + BATCH} calls, ~.* left, best -\S+ at a=.*, c=", text)
     assert re.search(r"visit 1: .* provisional a=\S+\+/-2", text)

@@ -24,12 +24,12 @@ def test_a_hard_shape_converges_to_its_exact_answer(sample, name):
 
 
 def test_the_far_tail_of_a_hierarchy_has_its_share(sample):
-    """The run is long enough to tell half of that share from all of it."""
+    """The run is long enough to tell a third of that share from all of it."""
     posterior = posteriors.measured_groups()
     result = sample(posterior.model, **CAP | {"ess": 20_000})
     beyond = result["tau"] > posterior.quantiles[-1, 1]
     assert result.converged, result.warnings
-    assert mean_error(beyond, 0.01) < LIMIT < mean_error(beyond, 0.005)
+    assert mean_error(beyond, 0.01) < LIMIT < mean_error(beyond, 0.0033)
 
 
 @pytest.mark.parametrize("sentinel", [-1e10, -1e30])

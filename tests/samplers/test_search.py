@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 import scipy.stats as st
+from exact import LIMIT, mean_error
+from posteriors import REAL
 
 import mcmc_mpi as mm
-from scripts.exact import LIMIT, mean_error
-from scripts.posteriors import REAL
 
 
 def run(function, priors, **options):
