@@ -63,8 +63,8 @@ class Auto(MixtureSampler):
     @np.errstate(all="ignore")
     def outlook(self, state: State) -> Outlook:
         warm_up, draws = WarmUp(self.problem, state, 0), None
-        progress, rounds = warm_up.progress, warm_up.memory.rounds
-        if progress.phase != Phase.ANNEALING and 0 < rounds.oldest <= rounds.last:
+        progress = warm_up.progress
+        if progress.phase != Phase.ANNEALING and warm_up.memory.has_draws:
             seen, weights = warm_up.memory.pool(1)
             if weights.sum() > _FEWEST_TO_SHOW:
                 places = (np.arange(_SHOWN) + 0.5) / _SHOWN * weights.sum()

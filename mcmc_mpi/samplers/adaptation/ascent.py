@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from mcmc_mpi.arrays import Bools, Floats
+from mcmc_mpi.samplers.density.mixture import log_volume
 from mcmc_mpi.samplers.tuning import Linear
 
 _NARROWEST = 0.1  # Of the differences, in the basis.
@@ -43,9 +44,7 @@ class Summit(NamedTuple):
 
     @property
     def log_mass(self) -> float:
-        scales = np.abs(self.basis).max(axis=1, initial=0)
-        volume = np.linalg.slogdet(self.basis / scales[:, None])[1] + np.log(scales).sum()
-        return float(self.height + volume + len(self.z) / 2 * math.log(math.tau))
+        return float(self.height + log_volume(self.basis) + len(self.z) / 2 * math.log(math.tau))
 
 
 # It yields its point and (n, d) steps from there, and is sent their heights.

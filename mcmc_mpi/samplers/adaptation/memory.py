@@ -30,6 +30,11 @@ class Memory(NamedTuple):
     def has_drifted(self) -> bool:
         return bool(self.rounds.drifted == self.rounds.last)
 
+    @property
+    def has_draws(self) -> bool:
+        """Whether some round still describes the target."""
+        return bool(self.rounds.oldest <= self.rounds.last)
+
     def remember(self, state: State, beta: float) -> None:
         """Store the round that has just ended."""
         rounds, room, space = self.rounds, slice(len(self.states.x)), state[Recipe].space

@@ -58,7 +58,7 @@ class Newcomers:
             for one in self._explorer.heavy()
             if one.log_mass > self._rounds.level + tuning.LIGHT
         ]
-        return self.uncovered(heavy) if self._rounds.oldest <= self._rounds.last else []
+        return self.uncovered(heavy) if self._memory.has_draws else []
 
     def uncovered(self, summits: list[Summit], thin: float = tuning.THIN) -> list[Summit]:
         if not summits:
@@ -110,7 +110,7 @@ class Newcomers:
             parts.append((self.mixture(summits), float(masses.sum())))
             most -= len(summits)
         if (
-            self._rounds.oldest <= self._rounds.last
+            self._memory.has_draws
             and self._learner.doubt
             and most
             and self._d <= tuning.FEW_DIMENSIONS

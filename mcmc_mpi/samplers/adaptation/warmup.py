@@ -253,7 +253,7 @@ class WarmUp:
         self.doubts.unreached = self.newcomers.lost_mass(tuning.MISSED)
         self.state[EdgeCheck].look(self.problem, held_trail(self.state, 0).x, evaluate)
         free = np.isinf(space.lower) & np.isinf(space.upper) & ~self.problem.priors.proper
-        if free.any() and self.memory.rounds.oldest <= self.memory.rounds.last:
+        if free.any() and self.memory.has_draws:
             seen, weights = self.memory.pool(1).thinned(shapes.POINTS, self.generator)
             if weights.sum() > shapes.FEWEST_DRAWS:
                 self.doubts.improper |= shapes.spans_all_scales(seen.x[:, free], weights)
@@ -295,7 +295,7 @@ class WarmUp:
             span.block = 1  # Warm-up needs its local steps to explore.
             # Too short a round would lose the components that it hardly samples.
             peaks = min(len(self.explorer.heavy()), _MOST_PEAKS) * (self.beta == 1)
-            if self.memory.rounds.oldest > self.memory.rounds.last:
+            if not self.memory.has_draws:
                 peaks = len(self.learner.mixture.weights)
             steps = self.pace.learning_steps(self.step, peaks)
         begin_round(self.state, self.step, steps)

@@ -34,6 +34,12 @@ def factor_of(rows: Floats) -> Floats:
     return factor
 
 
+def log_volume(basis: Floats) -> float:
+    """Of a square matrix whose rows may differ in scale by many orders of magnitude."""
+    scales = np.abs(basis).max(axis=1, initial=0)
+    return float(np.linalg.slogdet(basis / scales[:, None])[1] + np.log(scales).sum())
+
+
 def log_t_constant(dof: float, d: int) -> float:
     return math.lgamma((dof + d) / 2) - math.lgamma(dof / 2) - d / 2 * math.log(dof * math.pi)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from mcmc_mpi.arrays import Floats
-from mcmc_mpi.samplers.density.mixture import factor_of
+from mcmc_mpi.samplers.density.mixture import factor_of, log_volume
 from mcmc_mpi.samplers.density.warp import LARGEST_LOG_SCALE, MOST_PRODUCTS, MOST_WARPED, Warp
 
 MEAN, OFFSET, SCALE, KINDS = range(4)
@@ -64,8 +64,7 @@ class Frame(NamedTuple):
 
     @property
     def log_volume(self) -> float:
-        scales = np.abs(self.root).max(axis=1)
-        return float(np.linalg.slogdet(self.root / scales[:, None])[1] + np.log(scales).sum())
+        return log_volume(self.root)
 
 
 class Products(dict[Monomial, Floats]):
